@@ -40,7 +40,7 @@ test-quick: install
 
 # Loads an export under TF Serving's release of TensorFlow, in an environment of its own.
 test-server-version: install
-	$(BIN)/python tests/interop/check_server_version.py $(SHIPPED) --venv=.venv-server
+	$(BIN)/python tests/formats/check_server_version.py $(SHIPPED) --venv=.venv-server
 
 # TATOEBA is a directory with train.tsv and test.tsv; NEWS is any corpus of longer sentences.
 bench: install install-peers .venv-opennmt/installed

@@ -25,8 +25,8 @@ from reporting import ROOT, print_header, print_machine, print_row
 
 import tf_transformer as tft
 from tf_transformer import interop, runtime
-from tf_transformer.engines import layout
 from tf_transformer.evaluation.scores import bleu
+from tf_transformer.formats import layout
 from tf_transformer.text import protected
 from tf_transformer.text.shortlist import Shortlist
 

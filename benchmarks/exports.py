@@ -23,8 +23,8 @@ from pathlib import Path
 from reporting import ROOT, print_header, print_row
 
 from tf_transformer import Corpus, TransformerConfig, Translator, Vocabulary, interop
-from tf_transformer.engines import layout
 from tf_transformer.evaluation.scores import bleu
+from tf_transformer.formats import layout
 
 QUANTIZATIONS = (None, "float16", "int8")
 EXPORTS = [("saved_model", None), *itertools.product(("tflite", "ctranslate2"), QUANTIZATIONS)]

@@ -5,7 +5,7 @@ import equations
 import matplotlib.image
 import numpy as np
 import pytest
-from engines.random_models import random_engine
+from formats.random_models import random_engine
 
 import tf_transformer as tft
 from tf_transformer.attention import AttentionMap, AttentionView

@@ -7,9 +7,9 @@ import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from tf_transformer import engines, files
-from tf_transformer.engines.base import Engine, Hypothesis, Languages
+from tf_transformer import files, formats
 from tf_transformer.errors import UserError
+from tf_transformer.formats.engine import Engine, Hypothesis, Languages
 from tf_transformer.text import protected, sentences
 from tf_transformer.text.lines import LINE_LIMIT, clean
 from tf_transformer.text.segments import Segment, Segmenter
@@ -41,7 +41,7 @@ class Translator:
         source_lang: str | None = None,
         target_lang: str | None = None,
     ) -> None:
-        from tf_transformer.engines.model import ModelEngine
+        from tf_transformer.formats.model import ModelEngine
 
         self.engine = ModelEngine(model, vocabulary, languages=Languages(source_lang, target_lang))
 
@@ -55,7 +55,7 @@ class Translator:
     @classmethod
     def load(cls, path: files.PathLike) -> Self:
         """Opens a run, a model directory or an export."""
-        return cls.from_engine(engines.load(path))
+        return cls.from_engine(formats.load(path))
 
     def save(self, path: files.PathLike, *, float16: bool = False) -> None:
         """Writes a model directory. `float16` halves its size."""

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from engines.random_models import vocabulary
+from formats.random_models import vocabulary
 
 from tf_transformer import Corpus, UserError
 from tf_transformer.text import shortlist

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tf_transformer import files
 from tf_transformer.attention.maps import TITLES, AttentionMap, measure
-from tf_transformer.engines import layout
 from tf_transformer.errors import UserError
+from tf_transformer.formats import layout
 from tf_transformer.translator import Translator
 
 SUFFIXES = (".png", ".svg", ".html")
@@ -79,7 +79,7 @@ def show_attention(
         raise UserError(f"kind must be one of {', '.join(TITLES)}, not {kind!r}.")
     if isinstance(model, str | os.PathLike) and layout.locate(model).format == "model":
         model = Translator.load(model)
-    from tf_transformer.engines.model import ModelEngine
+    from tf_transformer.formats.model import ModelEngine
 
     if not isinstance(engine := getattr(model, "engine", None), ModelEngine):
         raise UserError(

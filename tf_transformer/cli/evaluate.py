@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tf_transformer import engines
+from tf_transformer import formats
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
 from tf_transformer.cli.translate import check_decoding_flags
@@ -86,7 +86,7 @@ def run(flags: Flags) -> None:
 
 def _translate(flags: Flags, reading: ReadingConfig) -> _Texts:
     options = check_decoding_flags(flags) | {"n_best": 1}
-    engine = engines.load(flags.model)
+    engine = formats.load(flags.model)
     reading = reading.falling_back_on(*engine.languages)
     corpus = Corpus.load(_with_split(flags.data), **reading.to_dict())
     pairs = list(corpus)

@@ -6,8 +6,8 @@ The search flags become the export's defaults. A SavedModel has them built in.
 from tf_transformer.cli.flags import Flags
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.corpus import Corpus, ReadingConfig
-from tf_transformer.engines import layout
-from tf_transformer.interop.exporting import FORMATS, QUANTIZATIONS, export
+from tf_transformer.formats import layout
+from tf_transformer.formats.exporting import FORMATS, QUANTIZATIONS, export
 from tf_transformer.model_directory import Description
 
 

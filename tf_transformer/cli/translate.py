@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
-from tf_transformer import engines
+from tf_transformer import formats
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
 from tf_transformer.cli.streams import Row
@@ -70,7 +70,7 @@ def run(flags: Flags) -> None:
         if from_files:  # A file that is not text is refused before the wait for the model.
             rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
 
-        engine = engines.load(flags.model)
+        engine = formats.load(flags.model)
         job = Job(engine, options, flags.batch_size, flags.split_sentences, flags.source_lang)
         if inputs["--input"].isatty():
             _logger.info("Type a line to translate. End with Ctrl-D.")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tf_transformer.engines.model import ModelEngine
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
+from tf_transformer.formats.model import ModelEngine
 from tf_transformer.model import storage
 from tf_transformer.model_directory import WEIGHTS, Description
 from tf_transformer.translator import Translator

@@ -1,0 +1,156 @@
+import json
+import shutil
+import subprocess
+import sys
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from formats.random_models import random_engine
+from tensorflow.core.protobuf import saved_model_pb2
+
+from tf_transformer import Translator, UserError, formats, interop
+from tf_transformer.formats.saved_model import allowed_ops
+from tf_transformer.formats.saved_model import writer as saved_model
+from tf_transformer.text.lines import clean
+
+pytestmark = pytest.mark.slow
+
+
+def read_proto(directory):
+    return saved_model_pb2.SavedModel.FromString((directory / "saved_model.pb").read_bytes())
+
+
+def call(engine, signature="serving_default", **inputs):
+    return engine._call(signature, **inputs)
+
+
+def test_it_works_as_the_server_uses_it(source, exported):
+    client = [sys.executable, Path(__file__).with_name("session_client.py")]
+    result = subprocess.run(
+        [*client, exported("real", "saved_model").path], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    seen, model = json.loads(result.stdout), source("real")
+    expected = [found[0] for found in model.translate(seen["sources"], model.decoding)]
+    assert seen["translations"] == [one.text for one in expected]
+    assert seen["scores"] == pytest.approx([one.score for one in expected], abs=1e-4)
+    assert set(seen["warmed_up"]) == {"serving_default", "n_best", "score"}
+
+
+def test_signatures_keep_the_contract(exported):
+    [graph] = read_proto(exported("post_norm", "saved_model").path).meta_graphs
+
+    def specs(tensors):
+        return {
+            name: (tf.as_dtype(one.dtype).name, [dim.size for dim in one.tensor_shape.dim])
+            for name, one in tensors.items()
+        }
+
+    def outputs(*shape):
+        kinds = {"translation": "string", "score": "float32", "truncated": "bool"}
+        return {name: (kind, list(shape)) for name, kind in kinds.items()}
+
+    best, n_best, score = (graph.signature_def[n] for n in ("serving_default", "n_best", "score"))
+    text = ("string", [-1])
+    assert specs(best.inputs) == specs(n_best.inputs) == {"text": text}
+    assert specs(best.outputs) == outputs(-1)
+    assert specs(n_best.outputs) == outputs(-1, 3) | {"count": ("int32", [-1])}
+    assert specs(score.inputs) == {"source": text, "target": text}
+    assert specs(score.outputs) == {
+        "log_probability": ("float32", [-1]),
+        "truncated": ("bool", [-1]),
+    }
+
+
+def test_each_weight_is_stored_once(source, exported):
+    report = exported("real", "saved_model")
+    weights = 4 * source("real").model.count_params()
+    stored = sum(file.stat().st_size for file in (report.path / "variables").iterdir())
+    assert weights < stored < 1.02 * weights
+    [graph] = read_proto(report.path).meta_graphs
+    nodes = [node for one in graph.graph_def.library.function for node in one.node_def]
+    constants = [node.attr["value"].tensor for node in nodes if node.op == "Const"]
+    assert max(tensor.ByteSize() for tensor in constants) < 10_000
+
+
+@pytest.mark.parametrize("name", ["real", "pre_norm", "post_norm"])
+def test_it_asks_for_no_xla_no_device_and_no_other_ops(exported, name):
+    [graph] = read_proto(exported(name, "saved_model").path).meta_graphs
+    functions = graph.graph_def.library.function
+    nodes = [*graph.graph_def.node, *(node for one in functions for node in one.node_def)]
+    assert {node.op for node in nodes} <= allowed_ops.ALLOWED | allowed_ops.CHECKPOINT_OPS
+    assert not [one for one in (*nodes, *functions) if "_XlaMustCompile" in one.attr]
+    assert {node.device for node in nodes} <= {"", "/device:CPU:0", "/device:CPU:*"}
+
+
+@pytest.mark.parametrize("op", ["WriteFile", "PyFuncStateless", "SaveV2"])
+def test_a_graph_that_does_more_than_compute_is_not_loaded(exported, tmp_path, op):
+    copy = shutil.copytree(exported("post_norm", "saved_model").path, tmp_path / "1")
+    proto = read_proto(copy)
+    functions = proto.meta_graphs[0].graph_def.library.function
+    next(one for one in functions if "while_body" in one.signature.name).node_def.add(op=op)
+    (copy / "saved_model.pb").write_bytes(proto.SerializeToString())
+    description = copy / "assets.extra" / "config.json"
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"sha256": {}}))
+    with pytest.raises(UserError, match=op):
+        formats.load(copy)
+
+
+def test_text_is_cleaned_as_in_training():
+    characters = [chr(code) for code in range(0x3100)] + ["\ufeff", "🙂"]
+    texts = [f"{c}a{c}{c}b{c}" for c in characters if unicodedata.category(c) != "Cn"]
+    texts += ["a\r\n\ufeff\tb", "Ma\u0308dchen", " \n ", ""]
+    assert [text.decode() for text in saved_model.clean(texts).numpy()] == list(map(clean, texts))
+    assert saved_model.clean([b"a\xffb"]).numpy()[0].decode() == "a\ufffdb"
+
+
+def test_untidy_input_is_translated_as_tidy_input(loaded):
+    texts = ["The café is open.", "\ufeff The  cafe\u0301\tis\nopen.\r\n"]
+    found = call(loaded("real", "saved_model"), text=texts)
+    assert found["translation"][0] == found["translation"][1]
+    assert found["score"][0] == pytest.approx(found["score"][1], abs=1e-4)
+
+
+def test_input_is_cut_exactly_at_the_limit(source, loaded):
+    limit = source("post_norm").config.max_length - 1
+    fits, too_long = (" ".join(["a"] * count) for count in (limit, limit + 1))
+    assert len(source("post_norm").vocabulary.encode(fits)) == limit
+    hidden = "a" + " " * 10_000 + "b"
+    engine = loaded("post_norm", "saved_model")
+    found = call(engine, "score", source=[fits, too_long, hidden], target=["Hi"] * 3)
+    assert found["truncated"] == [False, True, True]
+    assert found["log_probability"][0] == pytest.approx(found["log_probability"][1], abs=1e-4)
+
+
+def test_a_blank_line_has_one_blank_translation(loaded):
+    found = call(loaded("post_norm", "saved_model"), "n_best", text=[" ", "Hi"])
+    assert found["count"] == [1, 3]
+    assert (found["translation"][0], found["score"][0][0]) == ([b""] * 3, 0.0)
+
+
+def test_a_model_that_writes_line_breaks_still_gives_one_line(tmp_path):
+    engine = random_engine(num_decoder_layers=1)
+    model, [*_, line_break] = engine.model, engine.vocabulary.encode("\n")
+    embeddings = model.embedding.embeddings.numpy()
+    embeddings[line_break] = 1
+    model.embedding.embeddings.assign(embeddings)
+    model.decoder_norm.beta.assign(np.ones(model.config.d_model))
+    assert "\n" in engine.translate(["Hi"], engine.decoding)[0][0].text
+
+    (tmp_path / "9").mkdir()
+    assert interop.export(engine, "saved_model", tmp_path).path == tmp_path / "10"
+    found = call(formats.load(tmp_path), "n_best", text=["Hi"])
+    assert not any(b"\n" in text for text in found["translation"][0])
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"beam_size": 1}, {"length_penalty": 1.0}, {"extra_length": 9}, {"no_repeat_ngram_size": 3}],
+)
+def test_another_search_is_refused_with_the_cure(loaded, option):
+    [(name, value)] = option.items()
+    with pytest.raises(UserError, match=f"export it again with --{name}={value}"):
+        Translator.from_engine(loaded("post_norm", "saved_model")).translate(["Hi"], **option)

@@ -1,0 +1,154 @@
+"""What every export goes through: write beside, check against the model, then rename."""
+
+import contextlib
+import dataclasses
+import importlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tf_transformer import files, formats
+from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
+from tf_transformer.errors import UserError
+from tf_transformer.formats import layout, probes
+from tf_transformer.text.shortlist import Shortlist
+
+if TYPE_CHECKING:
+    from tf_transformer.formats.model import ModelEngine
+
+# Each is a folder here, whose `writer` has `write(model, description, directory, quantize)`.
+FORMATS = ("saved_model", "tflite", "ctranslate2")
+QUANTIZATIONS = ("int8", "float16")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExportReport:
+    """An export that has passed its check."""
+
+    path: Path
+    format: str
+    quantize: str | None
+    size: int  # Bytes, of all its files.
+    probes: int  # Sentences that it was checked on.
+    agreeing: int  # Those that it translates as the model does.
+    score_error: float  # The largest difference from the model in log-probability per piece.
+
+    def summary(self) -> str:
+        return (
+            f"Wrote {self.path} ({self.format}, {self.quantize or 'float32'}, "
+            f"{self.size / 1e6:.1f} MB). {self.agreeing} of {self.probes} probe translations equal "
+            f"the model's; log-probabilities differ by at most {self.score_error:.1g} a piece."
+        )
+
+
+def export(
+    model: "files.PathLike | ModelEngine",
+    format: str,
+    output: files.PathLike,
+    quantize: str | None = None,
+    *,
+    shortlist: Iterable[tuple[str, str]] | None = None,
+    **search_options: Any,
+) -> ExportReport:
+    """Writes `model`, a run, a model directory or a translator's engine, in a foreign format.
+
+    A SavedModel goes to the next free `output/N`; the others need an `output` that is new or
+    empty. `search_options`, those of `SEARCH_OPTIONS`, replace the model's defaults, and are fixed
+    in a SavedModel. From the training pairs in `shortlist`, a TFLite export learns which pieces
+    are worth scoring. A failure leaves nothing behind.
+    """
+    _check_request(format, quantize, search_options)
+    if shortlist is not None and format != "tflite":
+        raise UserError("Only a TFLite export takes a shortlist; leave it out, or use that format.")
+    output = Path(output).expanduser()
+    path = _next_version(output) if format == "saved_model" else output
+    with _removing_empty_parents(path), files.atomic_directory(path) as partial:
+        source = _source(model, search_options)
+        writer = importlib.import_module(f"{__package__}.{format}.writer")
+        if shortlist is not None:
+            Shortlist.learn(shortlist, source.vocabulary).save(partial / layout.SHORTLIST)
+        writer.write(source.model, source.description, partial, quantize)
+        with _in_full_float32():
+            agreeing, score_error = probes.check(
+                source, partial, format, quantize, shortlist is not None
+            )
+        size = sum(file.stat().st_size for file in partial.rglob("*") if file.is_file())
+    return ExportReport(
+        path=path,
+        format=format,
+        quantize=quantize,
+        size=size,
+        probes=len(probes.SENTENCES),
+        agreeing=agreeing,
+        score_error=score_error,
+    )
+
+
+def _check_request(format: str, quantize: str | None, search_options: dict[str, Any]) -> None:
+    if format not in FORMATS:
+        raise UserError(f"format must be one of {', '.join(FORMATS)}, not {format!r}.")
+    if quantize not in (None, *QUANTIZATIONS):
+        raise UserError(f"quantize must be one of {', '.join(QUANTIZATIONS)}, not {quantize!r}.")
+    if quantize and format == "saved_model":
+        raise UserError("A SavedModel is float32; leave quantize out, or use another format.")
+    if unknown := sorted(set(search_options) - set(SEARCH_OPTIONS)):
+        raise UserError(f"An export stores no {unknown[0]}, only {', '.join(SEARCH_OPTIONS)}.")
+    DecodingConfig.from_dict(search_options)
+
+
+def _next_version(base: Path) -> Path:
+    """TF Serving serves the highest number, so a gap is never filled."""
+    if base.exists() and not base.is_dir():
+        raise UserError(f"{base} is a file; give the name of a directory.")
+    if (base / layout.SAVED_MODEL).exists():
+        raise UserError(f"{base} is one version of a SavedModel; give the directory above it.")
+    return base / str(max(layout.versions(base), default=0) + 1)
+
+
+@contextlib.contextmanager
+def _removing_empty_parents(path: Path) -> Iterator[None]:
+    """Removes the directories that were made to hold `path`, if it never comes."""
+    made = [parent for parent in path.resolve().parents if not parent.exists()]
+    try:
+        yield
+    finally:
+        for parent in made:
+            with contextlib.suppress(OSError):  # It is not empty.
+                parent.rmdir()
+
+
+@contextlib.contextmanager
+def _in_full_float32() -> Iterator[None]:
+    """Newer GPUs round float32 products to ten bits, which a check would take for a fault."""
+    import tensorflow as tf
+
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+def _source(model: "files.PathLike | ModelEngine", search_options: dict[str, Any]) -> "ModelEngine":
+    """The model in float32 on one device, whatever it was trained in."""
+    if isinstance(model, str | Path) or hasattr(model, "__fspath__"):
+        found = layout.locate(model)
+        if found.format != "model":
+            raise UserError(f"{model} is an export; give the run or model that it was made from.")
+        engine: Any = formats.load(found.path)
+    else:
+        engine = model
+
+    from tf_transformer.formats.model import ModelEngine
+    from tf_transformer.model.storage import float32_copy
+
+    if not isinstance(engine, ModelEngine):
+        raise UserError(
+            f"A {type(engine).__name__} cannot be exported; give a run, a model directory, or "
+            "Translator(model, vocabulary).engine."
+        )
+    defaults = {name: getattr(engine.decoding, name) for name in SEARCH_OPTIONS}
+    decoding = DecodingConfig.from_dict(defaults | search_options)
+    weights = float32_copy(engine.model) if engine is model else engine.model
+    return ModelEngine(weights, engine.vocabulary, decoding, engine.languages)

@@ -1,0 +1,85 @@
+"""Translating with the Keras model itself."""
+
+import functools
+import secrets
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tf_transformer import files, runtime
+
+runtime.load_tensorflow()
+
+import tensorflow as tf  # noqa: E402
+
+from tf_transformer.config import DecodingConfig  # noqa: E402
+from tf_transformer.decoding.beam_search import NEVER  # noqa: E402
+from tf_transformer.decoding.sampling import new_sampler, sample  # noqa: E402
+from tf_transformer.decoding.search import log_probabilities, search  # noqa: E402
+from tf_transformer.formats.engine import Engine, Hypothesis  # noqa: E402
+from tf_transformer.model import Transformer, storage  # noqa: E402
+from tf_transformer.model_directory import Description, Languages  # noqa: E402
+from tf_transformer.text.vocabulary import Vocabulary  # noqa: E402
+
+_IDS = tf.TensorSpec([None, None], tf.int32)
+
+
+class ModelEngine(Engine):
+    """Follows the model's weights, so it stays current while the model trains."""
+
+    def __init__(
+        self,
+        model: Transformer,
+        vocabulary: Vocabulary,
+        decoding: DecodingConfig | None = None,
+        languages: Languages | None = None,
+    ) -> None:
+        vocabulary.check_fits(model.config)
+        self.model = model
+        languages, decoding = languages or self.languages, decoding or self.decoding
+        self.adopt(Description(model.config, vocabulary, languages, decoding))
+        self._search = functools.cache(self._trace_search)
+        self._score = tf.function(
+            functools.partial(log_probabilities, model), [_IDS, _IDS], autograph=False
+        )
+
+    @classmethod
+    def load(cls, directory: Path) -> Self:
+        model, stored = storage.load_model(directory)
+        return cls(model, stored.vocabulary, stored.decoding, stored.languages)
+
+    def save(self, path: files.PathLike, float16: bool = False) -> None:
+        storage.save_model(self.model, self.description, path, float16=float16)
+
+    def translate(
+        self, sentences: Sequence[str], decoding: DecodingConfig
+    ) -> list[list[Hypothesis]]:
+        seed = secrets.randbelow(2**31) if decoding.seed is None else decoding.seed
+        graph = self._search(decoding.replace(seed=None))
+        found, caps = graph(self.padded_ids(sentences), seed)
+        return [
+            [
+                Hypothesis(self.vocabulary.decode(ids[:length]), float(score), bool(length >= cap))
+                for ids, length, score in zip(*hypotheses, strict=True)
+                if score > NEVER / 2
+            ]
+            for cap, *hypotheses in zip(caps.numpy(), *(f.numpy() for f in found), strict=True)
+        ]
+
+    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+        target_ids = self.padded_ids(targets, target=True)
+        return self._score(self.padded_ids(sources), target_ids).numpy().tolist()
+
+    def _trace_search(self, decoding: DecodingConfig) -> Callable[..., Any]:
+        sampler = new_sampler(decoding, self.config.vocab_size) if decoding.samples else None
+        # TensorFlow counts the traces of all closures of one function together, and then warns.
+        find = functools.partial(_find, self.model, decoding, sampler)
+        return tf.function(find, [_IDS, tf.TensorSpec([], tf.int32)], autograph=False)
+
+
+def _find(
+    model: Transformer, decoding: DecodingConfig, sampler: Any, ids: tf.Tensor, seed: tf.Tensor
+) -> tuple[Any, tf.Tensor]:
+    if sampler is None:
+        return search(model, ids, decoding)
+    return sample(model, ids, decoding, sampler, seed)

@@ -1,0 +1,1 @@
+"""The SavedModel, for TF Serving: its writer, and the engine that runs it."""

@@ -1,0 +1,70 @@
+"""Translating with a SavedModel, through the signatures that TF Serving offers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from tf_transformer import runtime
+
+runtime.load_tensorflow()
+
+import tensorflow as tf  # noqa: E402
+import tensorflow_text  # noqa: E402, F401  Registers the tokeniser's ops.
+
+from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig  # noqa: E402
+from tf_transformer.errors import UserError  # noqa: E402
+from tf_transformer.formats import layout  # noqa: E402
+from tf_transformer.formats.engine import Engine, Hypothesis  # noqa: E402
+from tf_transformer.formats.saved_model import allowed_ops  # noqa: E402
+
+
+class SavedModelEngine(Engine):
+    """Its search is part of its graph, so only `n_best` can be chosen after the export."""
+
+    def __init__(self, directory: Path) -> None:
+        self.adopt(layout.read_description(directory, "saved_model"))
+        allowed_ops.check(directory)
+        with runtime.quiet_native_log():
+            self._loaded = tf.saved_model.load(str(directory))
+
+    @classmethod
+    def load(cls, directory: Path) -> Self:
+        return cls(directory)
+
+    def translate(
+        self, sentences: Sequence[str], decoding: DecodingConfig
+    ) -> list[list[Hypothesis]]:
+        self._check(decoding)
+        if decoding.n_best == 1:
+            best = self._call("serving_default", text=sentences)
+            rows = zip(best["translation"], best["score"], best["truncated"], strict=True)
+            return [[Hypothesis(text.decode(), score, cut)] for text, score, cut in rows]
+        found = self._call("n_best", text=sentences)
+        lists = zip(found["translation"], found["score"], found["truncated"], strict=True)
+        return [
+            [
+                Hypothesis(texts[rank].decode(), scores[rank], cuts[rank])
+                for rank in range(min(count, decoding.n_best))
+            ]
+            for (texts, scores, cuts), count in zip(lists, found["count"], strict=True)
+        ]
+
+    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+        return self._call("score", source=sources, target=targets)["log_probability"]
+
+    def _call(self, signature: str, **inputs: Sequence[str]) -> dict[str, list]:
+        tensors = {name: tf.constant(list(texts), tf.string) for name, texts in inputs.items()}
+        outputs = self._loaded.signatures[signature](**tensors)
+        return {name: value.numpy().tolist() for name, value in outputs.items()}
+
+    def _check(self, decoding: DecodingConfig) -> None:
+        if decoding.samples:
+            raise UserError(
+                "A SavedModel cannot sample; leave top_k and top_p out, or use the model directory."
+            )
+        for name in SEARCH_OPTIONS:
+            if (wanted := getattr(decoding, name)) != (fixed := getattr(self.decoding, name)):
+                raise UserError(
+                    f"This SavedModel has {name}={fixed} built in. For {wanted}, export it again "
+                    f"with --{name}={wanted}, or use the model directory."
+                )

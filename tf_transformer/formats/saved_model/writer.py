@@ -1,0 +1,120 @@
+"""Writing a SavedModel for TF Serving: strings in and out, with tokeniser and search inside."""
+
+from pathlib import Path
+
+from tf_transformer import runtime
+
+runtime.load_tensorflow()
+
+import tensorflow as tf  # noqa: E402
+import tensorflow_text  # noqa: E402
+
+from tf_transformer.data.tokenizer import tokenizer_for  # noqa: E402
+from tf_transformer.decoding.beam_search import NEVER  # noqa: E402
+from tf_transformer.decoding.search import log_probabilities, search  # noqa: E402
+from tf_transformer.formats import layout  # noqa: E402
+from tf_transformer.formats.saved_model import warmup  # noqa: E402
+from tf_transformer.model import Transformer  # noqa: E402
+from tf_transformer.model_directory import Description  # noqa: E402
+
+# A piece is at most 16 characters, so no sentence that fits the model is longer than this allows.
+BYTES_PER_PIECE = 64
+
+Outputs = dict[str, tf.Tensor]
+
+
+def write(model: Transformer, description: Description, directory: Path, quantize: None) -> None:
+    service = _Service(model, description)
+    # Keras' own export stores each weight twice. A bare module of the variables stores it once.
+    root = tf.Module()
+    root.weights = [weight.value for weight in model.weights]
+    root.tokenizer = service.tokenizer
+    text, source, target = (
+        tf.TensorSpec([None], tf.string, name) for name in ("text", "source", "target")
+    )
+    signatures = {
+        "serving_default": tf.function(service.best, [text], autograph=False),
+        "n_best": tf.function(service.n_best, [text], autograph=False),
+        "score": tf.function(service.score, [source, target], autograph=False),
+    }
+    with runtime.quiet_native_log():
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(root, str(directory), signatures, options)
+    layout.write_description(description, directory, "saved_model")
+    # It has no checksum, because users replace it with requests like their own.
+    warmup.write(directory)
+
+
+def clean(text: tf.Tensor) -> tf.Tensor:
+    """What `text.lines.clean` does to a line, in TensorFlow's ops."""
+    text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8", errors="replace")
+    text = tf.strings.regex_replace(text, r"\x{feff}", "")
+    text = tf.strings.regex_replace(text, r"[\x00-\x1f\x7f-\x{9f}\x{2028}\x{2029}]+", " ")
+    text = tensorflow_text.normalize_utf8(text, "NFC")
+    return tf.strings.regex_replace(text, r"^\pZ+|\pZ+$", "")
+
+
+class _Service:
+    """The signatures. Every output has the batch as its first axis, as server batching needs."""
+
+    def __init__(self, model: Transformer, description: Description) -> None:
+        self.model, self.config, self.decoding = model, model.config, description.decoding
+        self.tokenizer = tokenizer_for(description.vocabulary)
+        # The length of the list is a tensor, so that both signatures share one graph.
+        inputs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.int32)]
+        self._translate = tf.function(self._search, inputs, autograph=False)
+
+    def best(self, text: tf.Tensor) -> Outputs:
+        found = self._translate(text, 1)
+        return {name: found[name][:, 0] for name in ("translation", "score", "truncated")}
+
+    def n_best(self, text: tf.Tensor) -> Outputs:
+        count = self.decoding.beam_size
+        found = self._translate(text, count)
+        lists = {name: tf.ensure_shape(value, [None, count]) for name, value in found.items()}
+        return lists | {"count": tf.reduce_sum(tf.cast(lists["score"] > NEVER / 2, tf.int32), 1)}
+
+    def score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:
+        sources, source_cut = self._encode(source)
+        targets, target_cut = self._encode(target, target=True)
+        scores = log_probabilities(self.model, self._padded(sources), self._padded(targets))
+        return {"log_probability": scores, "truncated": source_cut | target_cut}
+
+    def _search(self, text: tf.Tensor, count: tf.Tensor) -> Outputs:
+        """Lists of `count` translations. A blank line is not searched for, and stays blank."""
+        pieces, was_cut = self._encode(text)
+        places = tf.where(pieces.row_lengths() > 0)
+        sources = self._padded(tf.gather(pieces, places[:, 0]))
+        found, caps = search(self.model, sources, self.decoding, n_best=count)
+        ids = tf.reshape(found.ids, [-1, tf.shape(found.ids)[2]])
+        ids = tf.RaggedTensor.from_tensor(ids, tf.reshape(found.lengths, [-1]))
+        # Byte fallback lets a model write anything, line breaks too.
+        texts = tf.reshape(clean(self.tokenizer.decode(ids)), tf.shape(found.lengths))
+
+        def for_all_lines(values: tf.Tensor, blank: tf.Tensor) -> tf.Tensor:
+            """`values` in their places, and `blank` in the others."""
+            row = tf.scatter_nd(places, tf.range(tf.size(places)) + 1, tf.shape(text, tf.int64))
+            return tf.gather(tf.concat([tf.broadcast_to(blank, [1, count]), values], 0), row)
+
+        at_cap = for_all_lines(found.lengths >= caps[:, None], False)
+        return {
+            "translation": for_all_lines(texts, ""),
+            "score": for_all_lines(found.scores, tf.one_hot(0, count, 0.0, NEVER)),
+            "truncated": at_cap | was_cut[:, None],
+        }
+
+    def _encode(self, text: tf.Tensor, target: bool = False) -> tuple[tf.RaggedTensor, tf.Tensor]:
+        """Each line's pieces, and whether any were cut off. Bytes go first, to bound the work."""
+        most_pieces = self.config.max_length - 1
+        most_bytes = self.config.max_length * BYTES_PER_PIECE
+        pieces = self.tokenizer.encode(clean(tf.strings.substr(text, 0, most_bytes)), target=target)
+        was_cut = (tf.strings.length(text) > most_bytes) | (pieces.row_lengths() > most_pieces)
+        return pieces[:, :most_pieces], was_cut
+
+    def _padded(self, pieces: tf.RaggedTensor) -> tf.Tensor:
+        """[batch, longest] ids, each sentence with its end."""
+        ids = tf.pad(pieces.to_tensor(), [[0, 0], [0, 1]])
+        position = tf.range(tf.shape(ids)[1])
+        lengths = tf.cast(pieces.row_lengths(), tf.int32)[:, None]
+        tail = tf.where(position == lengths, self.config.end_id, self.config.pad_id)
+        return tf.where(position < lengths, ids, tail)

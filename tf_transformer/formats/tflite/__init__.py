@@ -1,0 +1,1 @@
+"""TFLite: its writer, and the engine that runs it without TensorFlow."""
