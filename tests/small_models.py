@@ -1,5 +1,6 @@
 """Small random models and batches."""
 
+import equations
 import numpy as np
 
 import tf_transformer as tft
@@ -12,11 +13,19 @@ def randomize(layer, seed=0, scale=0.3):
     return layer
 
 
+SMALL = {"vocab_size": 23, "d_model": 16, "d_ff": 24, "num_heads": 2, "dropout": 0}
+SMALL |= {"num_encoder_layers": 1, "num_decoder_layers": 1}
+
+
 def small_model(seed=0, dtype=None, **changes):
-    shape = {"vocab_size": 23, "d_model": 16, "d_ff": 24, "num_heads": 2, "dropout": 0}
-    depth = {"num_encoder_layers": 1, "num_decoder_layers": 1}
-    config = tft.TransformerConfig(**shape | depth | changes)
-    return randomize(tft.Transformer(config, dtype=dtype), seed)
+    return randomize(tft.Transformer(tft.TransformerConfig(**SMALL | changes), dtype=dtype), seed)
+
+
+def by_equations(model, source, decoder_input, **changes):
+    """The logits that `small_model(**changes)` should give for one pair, with `model`'s weights."""
+    given = SMALL | changes
+    settings = {name: given[name] for name in equations.Settings._fields if name in given}
+    return equations.transformer(equations.Settings(**settings), model, source, decoder_input)
 
 
 def pad(rows, width=None):

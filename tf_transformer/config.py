@@ -79,9 +79,14 @@ class TransformerConfig(Settings):
         return {name: value for name, value in self.to_dict().items() if name not in free}
 
     @property
+    def learned_positions(self) -> int | None:
+        """How many there are; None if positions are computed, and so never run out."""
+        return self.max_length if self.positions == "learned" else None
+
+    @property
     def longest_output(self) -> int | None:
         """The most pieces that the decoder has positions for, after its start; None for any."""
-        return self.max_length - 1 if self.positions == "learned" else None
+        return self.learned_positions and self.learned_positions - 1
 
     def inherit(self, changes: Mapping[str, Any]) -> Self:
         """The settings for training this model further, which keeps its architecture."""
@@ -171,8 +176,11 @@ class TrainingConfig(Settings):
     tpu: str | None = setting(None, "The TPU's name; local on a TPU VM.")
     jit_compile: str = setting(
         "auto",
-        "What XLA compiles. auto is attention on GPUs, step on TPUs and off on CPUs.",
+        "What XLA compiles. auto is the whole step on GPUs and TPUs, and off on CPUs.",
         choices=("auto", "off", "attention", "step"),
+    )
+    steps_per_execution: int = setting(
+        1, "Most updates that one call from Python makes; raise it if the host is slow.", minimum=1
     )
     precision: str = setting(
         "auto",

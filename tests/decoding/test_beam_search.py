@@ -4,12 +4,13 @@ import equations
 import numpy as np
 import pytest
 import tensorflow as tf
-from small_models import pad, sentences, small_model
+from small_models import by_equations, pad, sentences, small_model
 
 from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding.search import log_probabilities, search
 
 START, END = 2, 3
+DEPTH = {"num_decoder_layers": 2}
 
 
 def find(model, sources, **options):
@@ -22,7 +23,7 @@ def find(model, sources, **options):
 
 
 def next_pieces(model, source, ids):
-    return np.log(equations.softmax(equations.transformer(model, source, [START, *ids])))
+    return np.log(equations.softmax(by_equations(model, source, [START, *ids], **DEPTH)))
 
 
 def score(model, source, ids, alpha=0.6):
@@ -32,7 +33,7 @@ def score(model, source, ids, alpha=0.6):
 
 @pytest.mark.parametrize(("seed", "alpha"), [(0, 0.6), (1, 0.0), (2, 2.5), (3, 4.0)])
 def test_a_wide_beam_equals_exhaustive_search(seed, alpha):
-    model, pieces = small_model(seed, vocab_size=6), [1, 4, 5]
+    model, pieces = small_model(seed, vocab_size=6, **DEPTH), [1, 4, 5]
     sources = [[4, 5, END], [5, END]]
     options = {"length_penalty": alpha, "extra_length": 2, "n_best": 5}
     for source, found in zip(sources, find(model, sources, beam_size=128, **options), strict=True):
@@ -46,7 +47,7 @@ def test_a_wide_beam_equals_exhaustive_search(seed, alpha):
 @pytest.fixture(scope="module")
 def model():
     """Ends its sentences after varied numbers of pieces."""
-    model = small_model(seed=5, num_decoder_layers=2)
+    model = small_model(seed=5, **DEPTH)
     (table,) = model.embedding.get_weights()
     table[END] *= 2
     model.embedding.set_weights([table * 2])

@@ -34,10 +34,10 @@ def built(layer, *inputs):
 @pytest.mark.parametrize("kind", ["dot_product", "additive"])
 def test_other_scores_are_their_equations(kind):
     layer = built(layers.MultiHeadAttention(3, 2, 5, attention=kind), X, MEMORY)
-    mask = np.arange(7) < np.array([[4], [7]])
+    mask, settings = np.arange(7) < np.array([[4], [7]]), equations.Settings(3, attention=kind)
     output = layer(X, MEMORY, attention_mask=mask)
     for row in range(2):
-        expected = equations.multi_head(layer, X[row], MEMORY[row], mask[row])
+        expected = equations.multi_head(settings, layer, X[row], MEMORY[row], mask[row])
         assert_allclose(output[row], expected, atol=1e-5)
 
 
@@ -53,7 +53,9 @@ def test_a_window_is_full_attention_under_a_band(window, causal, mask):
         X, attention_mask=given, use_causal_mask=causal, return_attention_scores=True
     )
     for row, sees in enumerate(allowed.any(2)):
-        expected = equations.multi_head(layer, X[row][sees], X[row], allowed[row][sees])
+        expected = equations.multi_head(
+            equations.Settings(3), layer, X[row][sees], X[row], allowed[row][sees]
+        )
         assert_allclose(output[row][sees], expected, atol=1e-5)
         assert ((weights[row].numpy() > 0) == allowed[row])[:, sees].all()
 

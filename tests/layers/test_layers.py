@@ -8,9 +8,6 @@ from numpy.testing import assert_allclose
 from small_models import padded_batch, randomize, small_model
 
 from tf_transformer import layers
-from tf_transformer.layers import kernels
-from tf_transformer.layers.basic import Dropout
-from tf_transformer.layers.step_scope import step_scope
 
 X = np.random.default_rng(0).normal(size=(2, 5, 12)).astype("float32")
 MEMORY = np.random.default_rng(1).normal(size=(2, 7, 12)).astype("float32")
@@ -31,9 +28,8 @@ def test_attention_is_the_equation_in_its_three_uses(use, sizes):
     output = layer(X, memory, attention_mask=mask, use_causal_mask=use == "masked")
     for row in range(2):
         allowed = mask[row] & (np.tri(5, dtype=bool) if use == "masked" else True)
-        assert_allclose(
-            output[row], equations.multi_head(layer, X[row], memory[row], allowed), atol=1e-5
-        )
+        expected = equations.multi_head(equations.Settings(3), layer, X[row], memory[row], allowed)
+        assert_allclose(output[row], expected, atol=1e-5)
 
 
 def test_attention_weights_are_distributions_over_what_is_allowed():
@@ -112,34 +108,19 @@ def test_a_decoder_layer_with_a_cache_equals_the_full_pass():
     assert new.key.shape == (2, 3, 3, 4)
 
 
-def test_layer_norm_has_the_gradient_that_autodiff_finds():
-    inputs = [tf.constant(value) for value in (X, MEMORY[0, 0], MEMORY[0, 1])]
-
-    def gradients(training):
-        with tf.GradientTape() as tape:
-            tape.watch(inputs)
-            loss = tf.sin(kernels.layer_norm(*inputs, 1e-6, training))
-        return tape.gradient(loss, inputs)
-
-    for closed_form, automatic in zip(gradients(True), gradients(False), strict=True):
-        assert_allclose(closed_form, automatic, atol=1e-5)
-
-
-def test_dropout_follows_the_seed_and_keeps_the_mean():
-    ones, layer = tf.ones((301, 333)), Dropout(0.3)
-
-    def two_draws(seed):
-        with step_scope(seed=tf.constant(seed)):
-            return [layer(ones, training=True).numpy() for _ in range(2)]
-
-    first, second = two_draws([1, 2])
-    assert (first == 0).mean() == pytest.approx(0.3, abs=0.01)
-    assert first.mean() == pytest.approx(1, abs=0.01)
-    assert ((first == 0) & (second == 0)).mean() == pytest.approx(0.09, abs=0.01)
-    assert (two_draws([1, 2])[0] == first).all()
-    assert (two_draws([2, 2])[0] != first).any()
-    assert (layer(ones, training=True).numpy() == 0).mean() == pytest.approx(0.3, abs=0.01)
-    assert layer(ones).numpy().all()
+@pytest.mark.slow
+@pytest.mark.parametrize("attention", ["scaled_dot_product", "additive"])
+def test_a_layer_on_its_own_can_have_the_xla_core(attention):
+    plain, compiled = (
+        built(layers.DecoderLayer(3, 20, attention=attention, jit_compile=jit), X, MEMORY)
+        for jit in (False, True)
+    )
+    assert_allclose(compiled(X, MEMORY), plain(X, MEMORY), atol=1e-5)
+    for layer, programs in ((plain, 0), (compiled, 2)):
+        graph = tf.function(layer, autograph=False).get_concrete_function(X, MEMORY).graph
+        nodes = graph.as_graph_def().node
+        assert sum(node.attr["_XlaMustCompile"].b for node in nodes) == programs
+    assert "jit_compile" not in compiled.get_config()
 
 
 RELOAD = """

@@ -1,9 +1,8 @@
-import equations
 import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from small_models import pad, padded_batch, sentences, small_model
+from small_models import by_equations, pad, padded_batch, sentences, small_model
 
 import tf_transformer as tft
 
@@ -11,26 +10,33 @@ SOURCES, TARGETS = sentences(3, 1, 6), sentences(3, 2, 10)
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["post-norm", "pre-norm"])
-def model(request):
-    return small_model(num_encoder_layers=2, num_decoder_layers=3, norm_first=request.param)
+def settings(request):
+    return {"num_encoder_layers": 2, "num_decoder_layers": 3, "norm_first": request.param}
+
+
+@pytest.fixture(scope="module")
+def model(settings):
+    return small_model(**settings)
 
 
 @pytest.mark.parametrize("extra", [0, 6])
-def test_padded_batches_give_the_equations_of_each_sentence_alone(model, extra):
+def test_padded_batches_give_the_equations_of_each_sentence_alone(model, settings, extra):
     widths = [max(map(len, side)) + extra for side in (SOURCES, TARGETS)]
     logits = model((pad(SOURCES, widths[0]), pad(TARGETS, widths[1])))
     assert logits.shape == (3, widths[1], 23)
     for row, source, target in zip(logits, SOURCES, TARGETS, strict=True):
-        assert_allclose(row[: len(target)], equations.transformer(model, source, target), atol=2e-5)
+        assert_allclose(
+            row[: len(target)], by_equations(model, source, target, **settings), atol=2e-5
+        )
 
 
-def test_packed_sentences_do_not_see_each_other(model):
+def test_packed_sentences_do_not_see_each_other(model, settings):
     ids = [pad([sum(side, [])], 30 + n) for n, side in enumerate((SOURCES, TARGETS))]
     segments = [
         pad([np.repeat([1, 2, 3], list(map(len, side)))], 30 + n)
         for n, side in enumerate((SOURCES, TARGETS))
     ]
-    alone = [equations.transformer(model, *pair) for pair in zip(SOURCES, TARGETS, strict=True)]
+    alone = [by_equations(model, *pair, **settings) for pair in zip(SOURCES, TARGETS, strict=True)]
     assert_allclose(model((*ids, *segments))[segments[1] > 0], np.concatenate(alone), atol=2e-5)
 
 
@@ -56,7 +62,7 @@ def test_cached_decoding_equals_the_full_pass(model):
 def test_padding_need_not_be_zero():
     model = small_model(pad_id=22, start_id=22, end_id=0)
     logits = model((np.array([[5, 0, 22, 22]]), np.array([[22, 7, 0]])))
-    assert_allclose(logits[0], equations.transformer(model, [5, 0], [22, 7, 0]), atol=2e-5)
+    assert_allclose(logits[0], by_equations(model, [5, 0], [22, 7, 0]), atol=2e-5)
 
 
 @pytest.mark.slow

@@ -1,6 +1,10 @@
 """The weights of all three kinds of attention, for one sentence."""
 
-from typing import TYPE_CHECKING, NamedTuple
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -30,7 +34,6 @@ def measure(engine: "ModelEngine", text: str, translation: str | None) -> dict[s
     import tensorflow as tf
 
     from tf_transformer.decoding.search import search
-    from tf_transformer.layers.step_scope import step_scope
 
     model, config, pieces = engine.model, engine.config, engine.vocabulary.pieces
     source = _ids(engine, text, "text")
@@ -40,8 +43,9 @@ def measure(engine: "ModelEngine", text: str, translation: str | None) -> dict[s
     else:
         target = _ids(engine, translation, "translation")
     shifted = [config.start_id, *target[:-1]]
-    seen: dict[str, tf.Tensor] = {}
-    with step_scope(seen=seen):
+    attentions = [layer.self_attention for layer in (*model.encoder_layers, *model.decoder_layers)]
+    attentions += [layer.cross_attention for layer in model.decoder_layers]
+    with _recording(attentions) as seen:
         model((tf.constant([source]), tf.constant([shifted])))
 
     def of(layers: list, name: str, queries: list[int], keys: list[int]) -> AttentionMap:
@@ -53,6 +57,24 @@ def measure(engine: "ModelEngine", text: str, translation: str | None) -> dict[s
         "decoder": of(model.decoder_layers, "self_attention", target, shifted),
         "cross": of(model.decoder_layers, "cross_attention", target, source),
     }
+
+
+@contextlib.contextmanager
+def _recording(attentions: Sequence[Any]) -> Iterator[dict[str, Any]]:
+    """Has these layers give their weights too, and collects those under each layer's path."""
+    from tf_transformer.backend.keras_internals import replacing
+
+    seen, asker = {}, threading.current_thread()
+
+    def call(layer: Any, *arguments: Any, **options: Any) -> Any:
+        plain = functools.partial(type(layer).call, layer, *arguments, **options)
+        if threading.current_thread() is not asker:  # Someone translates meanwhile.
+            return plain()
+        output, seen[layer.path] = plain(return_attention_scores=True)
+        return output
+
+    with replacing((layer, "call", functools.partial(call, layer)) for layer in attentions):
+        yield seen
 
 
 def _ids(engine: "ModelEngine", text: str, name: str) -> list[int]:

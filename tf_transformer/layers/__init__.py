@@ -3,16 +3,13 @@
 Masks are explicit arguments, and True means "may attend".
 """
 
-from tf_transformer import runtime
-
-runtime.load_tensorflow()
-
-from tf_transformer.layers.attention import KeyValue, MultiHeadAttention  # noqa: E402
-from tf_transformer.layers.decoder import DecoderLayer  # noqa: E402
-from tf_transformer.layers.embedding import PositionalEmbedding  # noqa: E402
-from tf_transformer.layers.encoder import EncoderLayer  # noqa: E402
-from tf_transformer.layers.feed_forward import FeedForward  # noqa: E402
-from tf_transformer.layers.masks import Segments  # noqa: E402
+import tf_transformer.backend  # noqa: F401  Loads TensorFlow quietly, before Keras does.
+from tf_transformer.layers.attention import KeyValue, MultiHeadAttention
+from tf_transformer.layers.decoder import DecoderLayer
+from tf_transformer.layers.embedding import PositionalEmbedding
+from tf_transformer.layers.encoder import EncoderLayer
+from tf_transformer.layers.feed_forward import FeedForward
+from tf_transformer.layers.masks import Segments
 
 __all__ = [
     "DecoderLayer",

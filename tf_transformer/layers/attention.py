@@ -1,18 +1,19 @@
 """Scaled dot-product attention and multi-head attention (section 3.2)."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
-from tf_transformer.layers import kernels, masks, scoring, step_scope
+from tf_transformer import backend
+from tf_transformer.backend import Shape, Tensor
+from tf_transformer.layers import masks, scoring
 from tf_transformer.layers import window as windows
 from tf_transformer.layers.basic import Dense
-from tf_transformer.layers.kernels import Shape, Tensor
 from tf_transformer.layers.masks import Mask
-
-_FORBIDDEN = -1e9  # Finite, so that a query that may attend to nothing gives no NaN.
+from tf_transformer.layers.scoring import Score
 
 
 class KeyValue(NamedTuple):
@@ -22,36 +23,42 @@ class KeyValue(NamedTuple):
     value: Tensor  # [batch, heads, length, d_v]
 
 
-def attention_weights(
-    query: Tensor, blocks: Sequence[KeyValue], mask: Tensor | None, kind: str, vector: Tensor
-) -> Tensor:
-    """softmax(Q Kᵀ / sqrt(d_k)), or of another `kind` of score: [batch, heads, queries, keys].
-
-    The keys come in blocks, so that a cache need not be copied to add one position to it.
-    """
-    scores = [scoring.scores(kind, query, block.key, vector) for block in blocks]
-    logits = ops.cast(ops.concatenate(scores, -1) if len(scores) > 1 else scores[0], "float32")
-    if mask is not None:
-        logits += (1 - ops.cast(ops.expand_dims(mask, 1), "float32")) * _FORBIDDEN
-    return kernels.softmax(logits)
-
-
 def attend(
-    query: Tensor, blocks: Sequence[KeyValue], mask: Tensor | None, kind: str, vector: Tensor
-) -> Tensor:
-    """Attention(Q, K, V) = softmax(Q Kᵀ / sqrt(d_k)) V: [batch, heads, queries, d_v]."""
-    weights = ops.cast(attention_weights(query, blocks, mask, kind, vector), query.dtype)
+    query: Tensor, blocks: Sequence[KeyValue], mask: Tensor | None, other_score: Score | None = None
+) -> tuple[Tensor, Tensor]:
+    """Attention(Q, K, V) = softmax(Q Kᵀ / sqrt(d_k)) V, which is Equation 1.
+
+    Returns that, [batch, heads, queries, d_v], and the softmax, [batch, heads, queries, keys].
+    Keys and values come in one block or two, so that a cache need not be copied to extend it.
+    """
+
+    def scaled_dot_product(query: Tensor, key: Tensor) -> Tensor:
+        d_k = query.shape[-1]
+        return ops.matmul(query * d_k**-0.5, ops.swapaxes(key, -1, -2))
+
+    score = scaled_dot_product if other_score is None else other_score
+    scores = _joined([score(query, block.key) for block in blocks])
+    weights = backend.softmax(scores, None if mask is None else ops.expand_dims(mask, 1))
+    outputs = map(ops.matmul, _divided(weights, blocks), (block.value for block in blocks))
+    return functools.reduce(ops.add, outputs), weights
+
+
+def _joined(scores: Sequence[Tensor]) -> Tensor:
+    return scores[0] if len(scores) == 1 else ops.concatenate(scores, -1)
+
+
+def _divided(weights: Tensor, blocks: Sequence[KeyValue]) -> Sequence[Tensor]:
     if len(blocks) == 1:
-        return ops.matmul(weights, blocks[0].value)
-    cached, new = blocks
-    past = ops.shape(cached.value)[2]
-    return ops.matmul(weights[:, :, :, :past], cached.value) + ops.matmul(
-        weights[:, :, :, past:], new.value
-    )
+        return [weights]
+    cached = ops.shape(blocks[0].key)[2]
+    return [weights[:, :, :, :cached], weights[:, :, :, cached:]]
 
 
-# One function for all layers, so that XLA compiles it once for each shape.
-_compiled_attend = kernels.traced(attend, jit_compile=True)
+def _output(*arguments: Any) -> Tensor:
+    return attend(*arguments)[0]
+
+
+_compiled_output = backend.compiled(_output)  # One for all layers, so that they share programs.
 
 
 @keras.saving.register_keras_serializable("tf_transformer")
@@ -62,7 +69,8 @@ class MultiHeadAttention(keras.layers.Layer):
     over `num_heads`, and d_v is d_k. The output is as wide as the query.
 
     `attention` is "scaled_dot_product", "dot_product" or "additive". With a `window` of r, a
-    position attends only to itself and to those at most r away.
+    position attends only to itself and to those at most r away. With `jit_compile`, XLA compiles
+    Equation 1, once for each shape. That suits a machine, not a model, so it is not saved.
     """
 
     def __init__(
@@ -72,6 +80,7 @@ class MultiHeadAttention(keras.layers.Layer):
         value_dim: int | None = None,
         attention: str = "scaled_dot_product",
         window: int | None = None,
+        jit_compile: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -80,6 +89,7 @@ class MultiHeadAttention(keras.layers.Layer):
         self.value_dim = value_dim
         self.attention = attention
         self.window = window
+        self.jit_compile = jit_compile
         if attention not in scoring.KINDS:
             raise ValueError(f"attention must be one of {scoring.KINDS}, not {attention!r}.")
         for name in ("num_heads", "key_dim", "value_dim", "window"):
@@ -156,29 +166,25 @@ class MultiHeadAttention(keras.layers.Layer):
         batch_size, queries = ops.shape(query)[:2]
         query = self._split_heads(self.query_dense(query), self.d_k)
 
-        vector = None if self.score_vector is None else kernels.read(self.score_vector)
-        core = _compiled_attend if step_scope.compiles_attention() else attend
+        score = scoring.other_score(self.attention, self.score_vector)
+        core = _compiled_output if self.jit_compile else _output
         if self.window is None or cache is not None:
             mask = self._mask(attention_mask, queries, blocks, use_causal_mask)
-            heads = core(query, blocks, mask, self.attention, vector)
+            heads = core(query, blocks, mask, score)
         else:
             heads = windows.attend_nearby(
-                lambda q, k, v, mask: core(q, [KeyValue(k, v)], mask, self.attention, vector),
+                lambda q, k, v, mask: core(q, [KeyValue(k, v)], mask, score),
                 *(query, new.key, new.value, attention_mask, self.window, use_causal_mask),
             )
         heads = ops.transpose(heads, (0, 2, 1, 3))
         joined = ops.reshape(heads, (batch_size, queries, self.num_heads * self.d_v))
 
-        def weights() -> Tensor:
-            mask = self._mask(attention_mask, queries, blocks, use_causal_mask)
-            return attention_weights(query, blocks, mask, self.attention, vector)
-
-        step_scope.show(self, weights)
         results = [self.output_dense(joined)]
         if cache is not None:
             results.append(new)
         if return_attention_scores:
-            results.append(weights())
+            mask = self._mask(attention_mask, queries, blocks, use_causal_mask)
+            results.append(attend(query, blocks, mask, score)[1])
         return results[0] if len(results) == 1 else tuple(results)
 
     def _mask(

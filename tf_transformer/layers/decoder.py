@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
+from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.attention import KeyValue
-from tf_transformer.layers.kernels import Shape, Tensor
 from tf_transformer.layers.residual import ResidualLayer
 
 
@@ -37,19 +37,23 @@ class DecoderLayer(ResidualLayer):
         The masks are for self-attention and for the memory, shaped as `MultiHeadAttention` takes
         them. With a `cache` of earlier positions, returns (output, the new positions' `KeyValue`).
         """
-        y = self._enter(self.self_attention_norm, x, training)
-        y = self.self_attention(
-            y, attention_mask=attention_mask, use_causal_mask=use_causal_mask, cache=cache
-        )
-        y, new = (y, None) if cache is None else y
-        x = self._leave(self.self_attention_norm, x, y, training)
+        new = None
 
-        y = self._enter(self.cross_attention_norm, x, training)
-        y = self.cross_attention(y, memory, attention_mask=memory_mask)
-        x = self._leave(self.cross_attention_norm, x, y, training)
+        def attend_to_itself(x: Tensor) -> Tensor:
+            nonlocal new
+            output = self.self_attention(
+                x, attention_mask=attention_mask, use_causal_mask=use_causal_mask, cache=cache
+            )
+            if cache is not None:
+                output, new = output
+            return output
 
-        y = self.feed_forward(self._enter(self.feed_forward_norm, x, training))
-        x = self._leave(self.feed_forward_norm, x, y, training)
+        def attend_to_memory(x: Tensor) -> Tensor:
+            return self.cross_attention(x, memory, attention_mask=memory_mask)
+
+        x = self.add_and_norm(x, attend_to_itself, self.self_attention_norm, training)
+        x = self.add_and_norm(x, attend_to_memory, self.cross_attention_norm, training)
+        x = self.add_and_norm(x, self.feed_forward, self.feed_forward_norm, training)
         return x if cache is None else (x, new)
 
     def compute_output_shape(self, x_shape: Shape, memory_shape: Shape) -> Shape:

@@ -6,9 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from tf_transformer.layers import kernels
+from tf_transformer import backend
+from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.basic import Dropout
-from tf_transformer.layers.kernels import Shape, Tensor
 
 POSITIONS = ("sinusoids", "learned", "sines_then_cosines")
 OUT_OF_POSITIONS = "A sentence is longer than the {} positions that were learned."
@@ -69,7 +69,7 @@ class PositionalEmbedding(keras.layers.Layer):
         """[batch, length] to [batch, length, d_model]. Positions count from 0 unless given."""
         if positions is None:
             positions = ops.arange(ops.shape(ids)[-1], dtype="int32")
-        embedded = kernels.look_up(self.embeddings, ops.cast(ids, "int32"))
+        embedded = backend.look_up(self.embeddings, ops.cast(ids, "int32"))
         x = ops.cast(embedded, "float32") * self.d_model**0.5 + self.encoding(positions)
         return self.output_dropout(ops.cast(x, self.compute_dtype), training=training)
 
@@ -77,18 +77,18 @@ class PositionalEmbedding(keras.layers.Layer):
         """The vector of each position, in float32."""
         if self.positions != "learned":
             return sinusoids(positions, self.d_model, self.positions == "sinusoids")
-        positions = kernels.refuse_unless(
+        positions = backend.refuse_unless(
             ops.all(ops.less(positions, self.max_length)),
             OUT_OF_POSITIONS.format(self.max_length),
             ops.cast(positions, "int32"),
         )
-        return ops.cast(kernels.look_up(self.position_embeddings, positions), "float32")
+        return ops.cast(backend.look_up(self.position_embeddings, positions), "float32")
 
     def logits(self, x: Tensor) -> Tensor:
         """[..., d_model] to [..., vocab_size], in float32."""
         kernel = ops.cast(self.embeddings, x.dtype)
         bias = None if self.bias is None else ops.cast(self.bias, x.dtype)
-        return ops.cast(kernels.linear(x, kernel, bias, transposed=True), "float32")
+        return ops.cast(backend.linear(x, kernel, bias, transposed=True), "float32")
 
     def compute_output_shape(self, ids_shape: Shape) -> Shape:
         return (*ids_shape, self.d_model)

@@ -2,7 +2,7 @@
 
 import keras
 
-from tf_transformer.layers.kernels import Shape, Tensor
+from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.residual import ResidualLayer
 
 
@@ -20,12 +20,12 @@ class EncoderLayer(ResidualLayer):
         self, x: Tensor, attention_mask: Tensor | None = None, training: bool = False
     ) -> Tensor:
         """x is [batch, length, d_model]; the mask [batch, length] or [batch, length, length]."""
-        y = self._enter(self.self_attention_norm, x, training)
-        y = self.self_attention(y, attention_mask=attention_mask)
-        x = self._leave(self.self_attention_norm, x, y, training)
 
-        y = self.feed_forward(self._enter(self.feed_forward_norm, x, training))
-        return self._leave(self.feed_forward_norm, x, y, training)
+        def attend_to_itself(x: Tensor) -> Tensor:
+            return self.self_attention(x, attention_mask=attention_mask)
+
+        x = self.add_and_norm(x, attend_to_itself, self.self_attention_norm, training)
+        return self.add_and_norm(x, self.feed_forward, self.feed_forward_norm, training)
 
     def compute_output_shape(self, x_shape: Shape) -> Shape:
         return x_shape

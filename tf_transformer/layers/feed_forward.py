@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
+from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.basic import Dense
-from tf_transformer.layers.kernels import Shape, Tensor
 
 
 @keras.saving.register_keras_serializable("tf_transformer")

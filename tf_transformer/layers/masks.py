@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from keras import ops
 
-from tf_transformer.layers.kernels import Tensor
+from tf_transformer.backend import Tensor
 
 
 class Segments(NamedTuple):

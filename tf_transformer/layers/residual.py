@@ -1,20 +1,22 @@
 """What encoder and decoder layers share: their settings, and "Add & Norm" (section 3.1)."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
 
+from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.attention import MultiHeadAttention
 from tf_transformer.layers.basic import Dropout, LayerNorm
 from tf_transformer.layers.feed_forward import FeedForward
-from tf_transformer.layers.kernels import Shape, Tensor
 
 
 class ResidualLayer(keras.layers.Layer):
     """Wraps each sub-layer as LayerNorm(x + Dropout(Sublayer(x))).
 
     With `norm_first` it is x + Dropout(Sublayer(LayerNorm(x))), and a stack of such layers needs
-    one more LayerNorm at its end. The last four arguments are `MultiHeadAttention`'s; a `window`
+    one more LayerNorm at its end. The last five arguments are `MultiHeadAttention`'s; a `window`
     restricts self-attention only.
     """
 
@@ -30,6 +32,7 @@ class ResidualLayer(keras.layers.Layer):
         value_dim: int | None = None,
         attention: str = "scaled_dot_product",
         window: int | None = None,
+        jit_compile: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -43,21 +46,24 @@ class ResidualLayer(keras.layers.Layer):
         self.value_dim = value_dim
         self.attention = attention
         self.window = window
+        self.jit_compile = jit_compile
         self.residual_dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
 
-    def _enter(self, norm: LayerNorm, x: Tensor, training: bool) -> Tensor:
-        """A sub-layer's input."""
-        return norm(x, training=training) if self.norm_first else x
-
-    def _leave(self, norm: LayerNorm, x: Tensor, output: Tensor, training: bool) -> Tensor:
-        """x with a sub-layer's output added."""
-        x = x + self.residual_dropout(output, training=training)
-        return x if self.norm_first else norm(x, training=training)
+    def add_and_norm(
+        self, x: Tensor, sublayer: Callable[[Tensor], Tensor], norm: LayerNorm, training: bool
+    ) -> Tensor:
+        """LayerNorm(x + Dropout(Sublayer(x))), or its pre-norm form."""
+        dropout = functools.partial(self.residual_dropout, training=training)
+        if self.norm_first:
+            return x + dropout(sublayer(norm(x, training=training)))
+        return norm(x + dropout(sublayer(x)), training=training)
 
     def _new_attention(self, name: str, *shapes: Shape) -> tuple[MultiHeadAttention, LayerNorm]:
         settings = (self.num_heads, self.key_dim, self.value_dim, self.attention)
         window = self.window if name == "self_attention" else None
-        layer = MultiHeadAttention(*settings, window, dtype=self.dtype_policy, name=name)
+        layer = MultiHeadAttention(
+            *settings, window, self.jit_compile, dtype=self.dtype_policy, name=name
+        )
         return self._with_norm(layer, *shapes)
 
     def _new_feed_forward(self, shape: Shape) -> tuple[FeedForward, LayerNorm]:

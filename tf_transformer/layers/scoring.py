@@ -1,27 +1,39 @@
-"""How well each key fits each query: the compatibility functions of section 3.2.1.
+"""The other ways to score a key against a query that section 3.2.1 discusses.
 
 Each takes queries [batch, heads, ..., queries, d_k] and keys [batch, heads, ..., keys, d_k], and
 gives [batch, heads, ..., queries, keys].
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from keras import ops
 
-from tf_transformer.layers import kernels
-from tf_transformer.layers.kernels import Tensor
+from tf_transformer.backend import Tensor
 
 KINDS = ("scaled_dot_product", "dot_product", "additive")
 
-
-def scores(kind: str, query: Tensor, key: Tensor, vector: Tensor | None) -> Tensor:
-    if kind == "additive":
-        return additive(query, key, vector)
-    if kind == "scaled_dot_product":
-        query = query * query.shape[-1] ** -0.5
-    return kernels.dot_products(query, key)
+Score = Callable[[Tensor, Tensor], Tensor]
 
 
-def additive(query: Tensor, key: Tensor, vector: Tensor) -> Tensor:
-    """vᵀ tanh(q + k), with a `vector` [heads, d_k] for each head (Bahdanau et al., 2015)."""
-    hidden = ops.tanh(ops.expand_dims(query, -2) + ops.expand_dims(key, -3))
-    heads, depth = vector.shape
-    return ops.sum(hidden * ops.reshape(vector, (heads, *[1] * (len(hidden.shape) - 3), depth)), -1)
+def dot_product(query: Tensor, key: Tensor) -> Tensor:
+    """Q Kᵀ, without the scale."""
+    return ops.matmul(query, ops.swapaxes(key, -1, -2))
+
+
+class Additive(NamedTuple):
+    """vᵀ tanh(q + k) (Bahdanau et al., 2015). As a tuple, it can be passed to a compiled core."""
+
+    vector: Tensor  # [heads, d_k]
+
+    def __call__(self, query: Tensor, key: Tensor) -> Tensor:
+        hidden = ops.tanh(ops.expand_dims(query, -2) + ops.expand_dims(key, -3))
+        heads, depth = self.vector.shape
+        vector = ops.reshape(self.vector, (heads, *[1] * (len(hidden.shape) - 3), depth))
+        return ops.sum(hidden * vector, -1)
+
+
+def other_score(kind: str, vector: Tensor | None) -> Score | None:
+    """The score of this kind, or None for the paper's own."""
+    scores: dict[str, Score] = {"dot_product": dot_product, "additive": Additive(vector)}
+    return scores.get(kind)

@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 from keras import ops
 
-from tf_transformer.layers import kernels
-from tf_transformer.layers.kernels import Tensor
+from tf_transformer.backend import Tensor
 from tf_transformer.layers.masks import Mask, Segments
 
 
@@ -29,8 +28,9 @@ def attend_nearby(
     reach = 2 if causal else 3  # In blocks: the one before, its own, and the one after.
 
     def in_blocks(x: Tensor, before: int, after: int) -> Tensor:
-        x = kernels.pad(x, 2, before * size, (count + after) * size - length)
-        return ops.reshape(x, (batch_size, heads, before + count + after, size, x.shape[-1]))
+        filling = (before * size, (count + after) * size - length)
+        filled = ops.pad(x, [(0, 0), (0, 0), filling, (0, 0)])
+        return ops.reshape(filled, (batch_size, heads, before + count + after, size, x.shape[-1]))
 
     def with_neighbours(x: Tensor) -> Tensor:
         blocks = in_blocks(x, 1, reach - 2)

@@ -3,16 +3,18 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from tf_transformer import backend
+from tf_transformer.backend import Tensor
 from tf_transformer.config import TrainingConfig
-from tf_transformer.layers import kernels
-from tf_transformer.layers.kernels import Tensor
 
 
 @keras.saving.register_keras_serializable("tf_transformer")
 class SmoothedCrossEntropy(keras.losses.Loss):
-    """Against a target that spreads `label_smoothing` evenly over the whole vocabulary."""
+    """-Σ q log softmax(logits). The target q spreads `label_smoothing` evenly over the whole
+    vocabulary, and gives the rest to the right piece.
+    """
 
     def __init__(
         self, label_smoothing: float = TrainingConfig.label_smoothing, **kwargs: Any
@@ -22,10 +24,9 @@ class SmoothedCrossEntropy(keras.losses.Loss):
 
     def call(self, target_ids: Tensor, logits: Tensor) -> Tensor:
         """The loss of each token."""
-        ids = tf.reshape(tf.cast(target_ids, tf.int32), [-1])
-        rows = tf.reshape(logits, [-1, logits.shape[-1]])
-        loss = kernels.smoothed_cross_entropy(rows, ids, self.label_smoothing)
-        return tf.reshape(loss, tf.shape(target_ids))
+        ids, rows = ops.reshape(target_ids, (-1,)), ops.reshape(logits, (-1, logits.shape[-1]))
+        loss = backend.cross_entropy(rows, ops.cast(ids, "int64"), self.label_smoothing)
+        return ops.reshape(loss, ops.shape(target_ids))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"label_smoothing": self.label_smoothing}

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from keras.src.saving import saving_lib
 
 from tf_transformer import files
+from tf_transformer.backend import keras_internals
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.model.transformer import Transformer
@@ -24,12 +24,10 @@ def save_model(
 ) -> None:
     """Writes a model directory, whole or not at all. `float16` halves its size."""
     if model.compiled:  # Keras would write the optimiser's weights too.
+        model.check_ids()
         model = float32_copy(model)
     # Made in memory, because HDF5 crashes the process when a write to disk fails.
-    weights = io.BytesIO()
-    store = saving_lib.H5IOStore(weights, mode="w")
-    saving_lib._save_state(model, store, None, "", set())
-    store.close()
+    weights = keras_internals.weights_file(model)
     with files.atomic_directory(path, replace=replace) as partial:
         (partial / WEIGHTS).write_bytes((_halved(weights) if float16 else weights).getbuffer())
         description.write(partial, WEIGHTS)

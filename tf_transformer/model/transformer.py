@@ -6,12 +6,15 @@ from typing import Any, NamedTuple, Self
 import keras
 from keras import ops
 
+from tf_transformer.backend import Tensor
+from tf_transformer.backend.batches import IdLimits
+from tf_transformer.backend.trainer import Trainer
 from tf_transformer.config import TransformerConfig
 from tf_transformer.layers import DecoderLayer, EncoderLayer, KeyValue, PositionalEmbedding
 from tf_transformer.layers.basic import LayerNorm
-from tf_transformer.layers.kernels import Tensor
 from tf_transformer.layers.masks import Mask, Segments, positions_in
-from tf_transformer.model.trainer import Trainer
+from tf_transformer.model.loss import SmoothedCrossEntropy
+from tf_transformer.model.optimizer import paper_optimizer
 
 
 class Memory(NamedTuple):
@@ -32,6 +35,7 @@ class Transformer(Trainer):
     def __init__(self, config: TransformerConfig | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.config = config = config or TransformerConfig.base()
+        self.id_limits = IdLimits(config.vocab_size, config.pad_id, config.learned_positions)
         policy = self.dtype_policy
         settings = {
             "num_heads": config.num_heads,
@@ -51,7 +55,7 @@ class Transformer(Trainer):
             config.d_model,
             config.dropout,
             positions=config.positions,
-            max_length=config.max_length if config.positions == "learned" else None,
+            max_length=config.learned_positions,
             output_bias=config.output_bias,
             dtype=policy,
             name="embedding",
@@ -149,6 +153,15 @@ class Transformer(Trainer):
         if self.decoder_norm is not None:
             x = self.decoder_norm(x, training=training)
         return (project or self.embedding.logits)(x), additions
+
+    def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
+        """Without arguments: the paper's optimiser, schedule and label smoothing.
+
+        `Trainer.compile` describes the options.
+        """
+        with self.distribute_strategy.scope():
+            optimizer = optimizer or paper_optimizer(self.config.d_model)
+        super().compile(optimizer, loss or SmoothedCrossEntropy(), **options)
 
     def empty_cache(self, batch_size: Tensor) -> list[KeyValue]:
         """The cache before the first step of decoding."""

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from tf_transformer.backend import lanes
 from tf_transformer.config import TrainingConfig
 from tf_transformer.errors import UserError
-from tf_transformer.model import lanes
 
 logger = logging.getLogger(__name__)
 

@@ -12,13 +12,14 @@ import keras
 import tensorflow as tf
 
 from tf_transformer import files, interop
+from tf_transformer.backend import devices
 from tf_transformer.config import TrainingConfig
 from tf_transformer.data.dataset import run_dataset
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
-from tf_transformer.model import Transformer, devices, storage
+from tf_transformer.model import Transformer, storage
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model_directory import CONFIG, WEIGHTS, sha256
 from tf_transformer.training import checkpoints, schedule, trial

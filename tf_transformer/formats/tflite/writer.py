@@ -14,8 +14,9 @@ runtime.load_tensorflow()
 import tensorflow as tf  # noqa: E402
 
 import tf_transformer.formats.tflite.engine  # noqa: E402, F401  Without LiteRT, fail before converting.
+from tf_transformer import backend  # noqa: E402
 from tf_transformer.formats import layout  # noqa: E402
-from tf_transformer.layers import KeyValue, kernels  # noqa: E402
+from tf_transformer.layers import KeyValue  # noqa: E402
 from tf_transformer.model.transformer import Memory, Transformer  # noqa: E402
 from tf_transformer.model_directory import Description  # noqa: E402
 
@@ -58,15 +59,16 @@ def _signatures(
         embedding = model.embedding
         bias = tf.zeros_like(pieces, tf.float32)
         return {
-            "output_embeddings": kernels.look_up(embedding.embeddings, pieces),
-            "bias": bias if embedding.bias is None else kernels.look_up(embedding.bias, pieces),
+            "output_embeddings": backend.look_up(embedding.embeddings, pieces),
+            "bias": bias if embedding.bias is None else backend.look_up(embedding.bias, pieces),
         }
 
     def decode_step(**inputs: tf.Tensor) -> Tensors:
         def onto_shortlist(x: tf.Tensor) -> tf.Tensor:
             # XNNPACK repacks a product's second operand on every call, so that is the small one.
             sides = (inputs["output_embeddings"], x)
-            columns = kernels.dot_products(*(tf.reshape(t, [1, -1, x.shape[-1]]) for t in sides))
+            rows = (tf.reshape(side, [1, -1, x.shape[-1]]) for side in sides)
+            columns = tf.matmul(*rows, transpose_b=True)
             shape = [*tf.unstack(tf.shape(x)[:2]), -1]
             logits = tf.reshape(tf.transpose(columns, [0, 2, 1]), shape)
             return logits + tf.expand_dims(inputs["output_bias"], 1)

@@ -1,12 +1,14 @@
 """One replica's share of an update, and its division into micro-batches."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 from keras import ops
 
-from tf_transformer.layers.kernels import Tensor
+from tf_transformer.backend import Tensor
+from tf_transformer.errors import UserError
 
 
 class Batch(NamedTuple):
@@ -22,6 +24,32 @@ class Batch(NamedTuple):
     @property
     def inputs(self) -> tuple[Tensor, ...]:
         return tuple(self[:4])
+
+
+@dataclasses.dataclass(frozen=True)
+class IdLimits:
+    """What a model's tables hold. GPUs and XLA let a look-up beyond them pass without a word."""
+
+    vocab_size: int
+    pad_id: int
+    positions: int | None = None  # In a sentence.
+
+    def count_beyond(self, batch: Batch) -> Tensor:
+        ids = (batch.source_ids, batch.decoder_input_ids, batch.target_ids)
+        beyond = [(part < 0) | (part >= self.vocab_size) for part in ids]
+        if (far := self.positions) is not None:
+            segments = (batch.source_segments, batch.target_segments)
+            beyond += [(part[:, far:] == part[:, :-far]) & (part[:, far:] > 0) for part in segments]
+        return tf.add_n([tf.reduce_sum(tf.cast(part, tf.float32)) for part in beyond])
+
+    def error(self) -> UserError:
+        message = (
+            f"A batch holds ids outside 0 to {self.vocab_size - 1}. Make the model with "
+            f"vocab_size=len(vocabulary), and pad with its pad_id, {self.pad_id}."
+        )
+        if self.positions:
+            message += f" Or a sentence is longer than the {self.positions} positions learned."
+        return UserError(message)
 
 
 def divide(batch: Batch, device_tokens: int | None) -> Batch:

@@ -8,9 +8,9 @@ from small_models import padded_batch, small_model
 
 import tf_transformer as tft
 from tf_transformer import runtime
+from tf_transformer.backend.batches import Batch
+from tf_transformer.backend.lanes import side_by_side
 from tf_transformer.config import TrainingConfig
-from tf_transformer.model.batches import Batch
-from tf_transformer.model.lanes import side_by_side
 from tf_transformer.training.cluster import choose_lanes
 
 

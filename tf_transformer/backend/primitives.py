@@ -10,6 +10,8 @@ from tf_transformer.errors import UserError
 Tensor = Any  # A TensorFlow tensor, or what Keras converts to one.
 Shape = tuple[int | None, ...]
 
+_FORBIDDEN = -1e9  # Finite, so that a row in which nothing is allowed gives no NaN.
+
 
 def linear(
     x: Tensor,
@@ -33,11 +35,6 @@ def linear(
     return tf.reshape(y, [*leading, y.shape[-1]])
 
 
-def swish(x: Tensor) -> Tensor:
-    """Keras' own has a custom gradient, about which loading a SavedModel warns."""
-    return x * tf.sigmoid(x)
-
-
 def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, training: bool) -> Tensor:
     """(x - mean) / sqrt(variance + epsilon) * gamma + beta over the last axis."""
 
@@ -57,14 +54,15 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, training:
 
         return y, gradient
 
-    rows = tf.reshape(x, [-1, x.shape[-1]])
+    gamma, beta = tf.cast(gamma, tf.float32), tf.cast(beta, tf.float32)
+    rows = tf.cast(tf.reshape(x, [-1, x.shape[-1]]), tf.float32)
     rows = with_gradient(rows) if training else standardise(rows)[0]
     result = tf.reshape(tf.nn.bias_add(rows * gamma, beta), tf.shape(x))
     result.set_shape(x.shape)
-    return result
+    return tf.cast(result, x.dtype)
 
 
-def smoothed_cross_entropy(logits: Tensor, ids: Tensor, smoothing: float) -> Tensor:
+def cross_entropy(logits: Tensor, ids: Tensor, smoothing: float) -> Tensor:
     """log Σ exp(logits) - (1 - smoothing) logits[id] - smoothing mean(logits), for each row.
 
     On a CPU this takes half the time of TensorFlow's own op, whose softmax is not oneDNN's.
@@ -90,36 +88,27 @@ def smoothed_cross_entropy(logits: Tensor, ids: Tensor, smoothing: float) -> Ten
 
 
 def dropout(x: Tensor, rate: float, seed: Tensor) -> Tensor:
-    """Dropout from a stateless seed. Each random word decides two units: drawing is the cost."""
+    """Dropout by a `seed` of two int64. Each random word decides two units: drawing is the cost."""
     dropped = min(round(rate * 2**16), 2**16 - 1)
-    size = tf.size(x)
-    words = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.int32)
+    size, seed = tf.size(x), tf.cast(seed, tf.uint64)
+    # The seed is Philox's key and the upper half of its counter, so none needs scrambling first.
+    words = tf.raw_ops.StatelessRandomUniformFullIntV2(
+        shape=[(size + 1) // 2],
+        key=seed[:1],
+        counter=seed * [0, 1],
+        alg=tf.random.Algorithm.PHILOX.value,
+        dtype=tf.uint32,
+    )
     draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size], tf.shape(x))
     return x * (tf.cast(draws >= dropped - 2**15, x.dtype) * (2**16 / (2**16 - dropped)))
 
 
-def traced(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`tf.function`, without its warning about the traces that each replica or model needs."""
-    graph = tf.function(function, autograph=False, **options)
-    graph._omit_frequent_tracing_warning = True
-    return graph
-
-
-def dot_products(queries: Tensor, keys: Tensor) -> Tensor:
-    """queries @ keysᵀ over the last two axes, without a transposed copy of the keys."""
-    return tf.matmul(queries, keys, transpose_b=True)
-
-
-def softmax(logits: Tensor) -> Tensor:
-    """Over the last axis. Keras' own warns when there is one key, as in decoding's first step."""
-    return tf.nn.softmax(logits)
-
-
-def pad(x: Tensor, axis: int, before: Tensor, after: Tensor) -> Tensor:
-    """With zeros. Unlike Keras' own, it keeps the static sizes of the other axes."""
-    padded = tf.pad(x, [(before, after) if n == axis else (0, 0) for n in range(len(x.shape))])
-    padded.set_shape([*x.shape[:axis], None, *x.shape[axis + 1 :]])
-    return padded
+def softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
+    """Over the last axis, among the entries that `mask` allows. It computes in float32."""
+    logits = tf.cast(scores, tf.float32)
+    if mask is not None:
+        logits += (1 - tf.cast(mask, tf.float32)) * _FORBIDDEN
+    return tf.cast(tf.nn.softmax(logits), scores.dtype)
 
 
 def refuse_unless(condition: Tensor, message: str, value: Tensor) -> Tensor:
@@ -130,11 +119,6 @@ def refuse_unless(condition: Tensor, message: str, value: Tensor) -> Tensor:
         return tf.identity(value)
 
 
-def read(variable: Any) -> Tensor:
-    """Its value. Keras' `convert_to_tensor` leaves it a variable, which `traced` cannot take."""
-    return tf.convert_to_tensor(variable)
-
-
 def look_up(table: Tensor, ids: Tensor) -> Tensor:
     """Rows of `table`. Unlike `keras.ops.take`, it does not let a negative id wrap around."""
-    return tf.gather(read(table), ids)
+    return tf.gather(tf.convert_to_tensor(table), ids)

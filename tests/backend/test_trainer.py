@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from small_models import padded_batch, small_model
+from small_models import by_equations, padded_batch, small_model
 
-from tf_transformer import UserError
-from tf_transformer.layers import kernels
-from tf_transformer.model import devices
-from tf_transformer.model.batches import Batch, divide
+from tf_transformer import UserError, backend
+from tf_transformer.backend import devices
+from tf_transformer.backend.batches import Batch, divide
 from tf_transformer.model.optimizer import FusedAdam, Muon, PaperSchedule
 from tf_transformer.training.cluster import logical_cpus
 
@@ -76,6 +75,8 @@ def by_the_book():
         pytest.param({"device_tokens": 30}, marks=pytest.mark.slow),
         pytest.param({"device_tokens": 1, "run_eagerly": True}, marks=pytest.mark.slow),
         pytest.param({"replicas": 8}, marks=pytest.mark.slow),
+        pytest.param({"jit_compile": "step", "steps_per_execution": 2}, marks=pytest.mark.slow),
+        pytest.param({"replicas": 2, "steps_per_execution": 5}, marks=pytest.mark.slow),
         pytest.param(
             {"replicas": 2, "device_tokens": 44, "jit_compile": "attention"}, marks=pytest.mark.slow
         ),
@@ -96,7 +97,7 @@ def test_evaluate_gives_the_loss_and_metrics_per_token(replicas):
     loss, right, tokens = 0, 0, 0
     for (sources, inputs), targets in BATCHES:
         for source, decoder_input, target in zip(sources, inputs, targets, strict=True):
-            logits = equations.transformer(model, source[source > 0], decoder_input[target > 0])
+            logits = by_equations(model, source[source > 0], decoder_input[target > 0])
             loss += equations.smoothed_loss(logits, target[target > 0], 0.1)
             right += (logits.argmax(-1) == target[target > 0]).sum()
             tokens += len(logits)
@@ -127,7 +128,7 @@ def test_fit_takes_arrays_weights_validation_and_a_keras_loss():
 
 @pytest.mark.slow
 def test_dropout_differs_between_replicas_micro_batches_and_steps(monkeypatch):
-    seeds, dropout = [], kernels.dropout
+    seeds, dropout = [], backend.dropout
 
     def recording(x, rate, seed):
         with tf.control_dependencies(
@@ -135,7 +136,7 @@ def test_dropout_differs_between_replicas_micro_batches_and_steps(monkeypatch):
         ):
             return dropout(x, rate, seed)
 
-    monkeypatch.setattr(kernels, "dropout", recording)
+    monkeypatch.setattr(backend, "dropout", recording)
     fitted(2, batches=[padded_batch(4)] * 2, model={"dropout": 0.5}, device_tokens=11)
     sites = 2 + 2 + 3  # The embeddings, the encoder layer and the decoder layer.
     assert len(set(seeds)) == len(seeds) == 2 * 2 * 2 * sites
@@ -251,13 +252,13 @@ def test_auto_follows_the_oldest_gpu(monkeypatch, capabilities, precision):
         tf.config.experimental, "get_device_details", lambda gpu: {"compute_capability": gpu}
     )
     assert devices.choose_precision("auto", strategy) == precision
-    assert devices.choose_xla("auto", strategy) == "attention"
+    assert devices.choose_xla("auto", strategy) == "step"
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"steps_per_execution": 2}, "steps_per_execution"),
+        ({"steps_per_execution": 0}, "steps_per_execution"),
         ({"loss": "sparse_categorical_crossentropy"}, "from_logits=True"),
         ({"loss": keras.losses.SparseCategoricalCrossentropy()}, "from_logits=True"),
         ({"jit_compile": "all"}, "attention"),

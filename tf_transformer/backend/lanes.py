@@ -10,8 +10,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_transformer import runtime
-from tf_transformer.layers.kernels import Tensor
-from tf_transformer.model.batches import Batch
+from tf_transformer.backend import Tensor
+from tf_transformer.backend.batches import Batch
 
 _MOST_LANES = 4  # Each holds a gradient of its own, and adds seconds to the first step.
 _FEWEST_TOKENS = 256  # In a lane.

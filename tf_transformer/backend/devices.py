@@ -21,7 +21,7 @@ def choose_xla(wanted: str, strategy: tf.distribute.Strategy) -> str:
         return "step"  # A TPU runs nothing else.
     if wanted != "auto":
         return wanted
-    return "attention" if kind(strategy) == "GPU" else "off"
+    return "step" if kind(strategy) == "GPU" else "off"
 
 
 def choose_precision(wanted: str, strategy: tf.distribute.Strategy) -> str:

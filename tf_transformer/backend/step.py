@@ -1,0 +1,150 @@
+"""The one train step: the same update on one device, on many, and with accumulation.
+
+Each replica sums its loss and gradients. After the all-reduce they are divided by the tokens of
+the whole update, so every device clips the same gradient and sees any overflow.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import keras
+import tensorflow as tf
+
+from tf_transformer.backend import Tensor, keras_internals, lanes, optimizers, replicas
+from tf_transformer.backend.batches import Batch, divide
+from tf_transformer.backend.seeds import PassSeeds
+from tf_transformer.backend.totals import Totals, as_vector
+
+if TYPE_CHECKING:
+    from tf_transformer.backend.trainer import Trainer
+
+
+def take(model: "Trainer", data: Any, *, training: bool) -> Totals:
+    """One replica's part in an update, or in `evaluate`, and its share of the step's totals."""
+    own = replicas.sum_and_use(
+        functools.partial(_sums_of_replica, model, training),
+        functools.partial(_update if training else _note, model),
+        data,
+        devices_of=model.totals.variable,
+        compile=model.xla == "step" and not model.run_eagerly,
+    )
+    return _totals([own])
+
+
+def _sums_of_replica(model: "Trainer", training: bool, data: Any) -> list[Tensor]:
+    """The gradients of the summed loss, and last the `Totals` as a vector."""
+    batch = _batch(model, data)
+    tokens = tf.reduce_sum(batch.weights)
+    variables = [variable.value for variable in model.trainable_variables] if training else []
+    # Float16 needs the gradients of a mean, not of a sum, to stay in its range.
+    divisor = tf.maximum(tokens, 1.0) if model.compute_dtype == "float16" else 1.0
+
+    def loss_and_gradients(batch: Batch, part: Tensor) -> list[Tensor]:
+        if not training:
+            return [_summed_loss(model, batch, None)]
+        seeds = PassSeeds(model.dropout_seed, model.optimizer.iterations, part)
+        with tf.GradientTape() as tape:
+            loss = _summed_loss(model, batch, seeds)
+            scaled = model.optimizer.scale_loss(loss / divisor)
+        gradients = tape.gradient(scaled, variables, unconnected_gradients="zero")
+        return [loss, *map(tf.convert_to_tensor, gradients)]
+
+    one_pass = lanes.side_by_side(loss_and_gradients, model.cpu_lanes)
+    shapes = [(), *(variable.shape for variable in variables)]
+    (loss, *gradients), count = _accumulate(one_pass, batch, model.device_tokens, shapes)
+    if tf.is_tensor(divisor):
+        gradients = [gradient * divisor for gradient in gradients]
+    counted = _without_overflow(model, Totals(loss, tokens)) if training else Totals(loss, tokens)
+    mean = tf.math.divide_no_nan(counted.loss, counted.tokens)
+    keras_internals.loss_metric(model).update_state(mean, counted.tokens)
+    return [*gradients, as_vector(Totals(loss, tokens, count, model.id_limits.count_beyond(batch)))]
+
+
+def _update(model: "Trainer", sums: Sequence[Tensor]) -> None:
+    totals = _totals(sums)
+    per_token = tf.math.divide_no_nan(1.0, totals.tokens)
+    gradients = [gradient * per_token for gradient in sums[:-1]]
+    applied = optimizers.apply_here(
+        model.optimizer, gradients, model.trainable_variables, totals.loss
+    )
+    model.totals.add(_without_overflow(model, totals)._replace(steps=1, skipped_updates=~applied))
+
+
+def _note(model: "Trainer", sums: Sequence[Tensor]) -> None:
+    """What `evaluate` finds counts as a step's, but not towards those of training."""
+    totals = _totals(sums)
+    model.totals.add(Totals(out_of_range_ids=totals.out_of_range_ids))
+    model.totals.last_step.assign(as_vector(totals))
+
+
+def _totals(sums: Sequence[Tensor]) -> Totals:
+    return Totals(*tf.unstack(sums[-1]))
+
+
+def _without_overflow(model: "Trainer", totals: Totals) -> Totals:
+    """Where a loss that is not finite only costs its update, it does not spoil the means either."""
+    if not optimizers.scales_loss(model.optimizer):
+        return totals
+    finite = tf.math.is_finite(totals.loss)
+    return totals._replace(
+        loss=tf.where(finite, totals.loss, 0.0), tokens=tf.where(finite, totals.tokens, 0.0)
+    )
+
+
+def _batch(model: "Trainer", data: Any) -> Batch:
+    inputs, target_ids, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+    if target_ids is None:
+        raise ValueError("A batch is ((source_ids, decoder_input_ids), target_ids).")
+    target_ids = tf.cast(target_ids, tf.int32)
+    weights = tf.cast(target_ids != model.id_limits.pad_id, tf.float32)
+    if sample_weight is not None:
+        sample_weight = tf.cast(sample_weight, tf.float32)
+        weights *= sample_weight[:, None] if sample_weight.shape.rank == 1 else sample_weight
+    return Batch._make((*model.with_segments(inputs), target_ids, weights))
+
+
+def _summed_loss(model: "Trainer", batch: Batch, seeds: PassSeeds | None) -> Tensor:
+    """A forward pass, with dropout if there are seeds.
+
+    The layers have these seeds, and the XLA core, only while it is traced. Translating with the
+    same model then needs no program for each length, and its exports hold no XLA.
+    """
+    lent: dict[str, Any] = {"jit_compile": model.xla == "attention"}
+    if seeds is not None:
+        lent["seed_generator"] = seeds
+    with keras_internals.replacing(
+        (layer, name, value)
+        for layer in keras_internals.layers_in(model)
+        for name, value in lent.items()
+        if name in vars(layer) and value
+    ):
+        logits = model(batch.inputs, training=seeds is not None)
+    if (metrics := keras_internals.compiled_metrics(model)) is not None:
+        metrics.update_state(batch.target_ids, logits, batch.weights)
+    token_loss = model.loss.call if isinstance(model.loss, keras.losses.Loss) else model.loss
+    losses = token_loss(batch.target_ids, logits)
+    if losses.shape.rank != 2:
+        raise ValueError(f"The loss must give one value for each token, not {losses.shape}.")
+    return tf.reduce_sum(sum(model.losses, losses) * batch.weights)  # With any regularisers.
+
+
+def _accumulate(
+    function: lanes.Pass, batch: Batch, device_tokens: int | None, shapes: Sequence[Any]
+) -> tuple[list[Tensor], Tensor]:
+    """Sums `function`'s results, of `shapes`, over micro-batches. Also returns their number."""
+    divided = divide(batch, device_tokens)
+    count = tf.shape(divided.target_ids)[0]
+
+    def micro_batch(index: Tensor) -> list[Tensor]:
+        return function(Batch._make(field[index] for field in divided), index)
+
+    if device_tokens is None:
+        return micro_batch(tf.constant(0)), count
+    _, sums = tf.while_loop(
+        lambda index, _: index < count,
+        lambda index, sums: (index + 1, list(map(tf.add, sums, micro_batch(index)))),
+        (0, [tf.zeros(shape) for shape in shapes]),
+        parallel_iterations=1,  # Or several micro-batches would be in memory at once.
+    )
+    return sums, count

@@ -1,0 +1,223 @@
+"""`compile`, `fit` and `evaluate`, over a step that is right on any number of devices.
+
+Stock Keras averages each replica's mean loss, clips and looks for float16 overflow before the
+all-reduce, and cannot accumulate or use XLA under a strategy. So `fit` and `evaluate` keep their
+loops, callbacks and metrics, and get their step from `step.py`.
+"""
+
+import inspect
+import logging
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_transformer import runtime
+from tf_transformer.backend import Tensor, devices, graphs, keras_internals, step
+from tf_transformer.backend.batches import IdLimits
+from tf_transformer.backend.launcher import Launcher
+from tf_transformer.backend.optimizers import with_wrapped
+from tf_transformer.backend.totals import RunningTotals, Totals
+from tf_transformer.config import TrainingConfig
+from tf_transformer.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+StepFunction = Callable[[Any], dict[str, Any]]  # From an iterator to Keras' logs.
+
+
+class Trainer(keras_internals.Model):
+    """A model from ids to logits, whose subclass gives it `id_limits` and `with_segments`."""
+
+    id_limits: IdLimits
+    with_segments: Callable[..., tuple[Tensor, ...]]
+    train_function: StepFunction | None
+    test_function: StepFunction | None
+    _logs_each_batch = True
+
+    def compile(
+        self,
+        optimizer: Any,
+        loss: Any,
+        *,
+        metrics: Sequence[Any] | None = None,
+        jit_compile: bool | str = "auto",
+        device_tokens: int | None = None,
+        cpu_lanes: int = 1,
+        steps_per_execution: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        """A `loss` gives one value for each token from (target_ids, logits).
+
+        Padding counts neither in it nor in `metrics`. `jit_compile` is "auto", "off", "attention"
+        or "step". `device_tokens` caps what a device takes at once; gradients accumulate over the
+        rest of its batch. `cpu_lanes` shares of a batch's rows are computed side by side.
+        """
+        if isinstance(jit_compile, bool):
+            jit_compile = "step" if jit_compile else "off"
+        settings = TrainingConfig(
+            jit_compile=jit_compile,
+            device_tokens=device_tokens,
+            cpu_lanes=cpu_lanes,
+            steps_per_execution=steps_per_execution,
+        )
+        _refuse_what_would_train_wrongly(optimizer, loss, kwargs.get("loss_weights"))
+        self.device_tokens = device_tokens
+        self.xla = devices.choose_xla(settings.jit_compile, self.distribute_strategy)
+        if cpu_lanes > 1 and not devices.is_one_plain_cpu(self.distribute_strategy, self.xla):
+            raise UserError("cpu_lanes is for one CPU device without XLA; leave it out.")
+        self.cpu_lanes = cpu_lanes
+        self.dropout_seed = random.getrandbits(30)  # `keras.utils.set_random_seed` governs it.
+        metrics = [*(metrics or ()), *(kwargs.pop("weighted_metrics", None) or ())]
+        with self.distribute_strategy.scope():
+            self.totals = RunningTotals()
+            super().compile(
+                optimizer,
+                loss,
+                weighted_metrics=metrics or None,
+                jit_compile=False,
+                steps_per_execution=settings.steps_per_execution,
+                **kwargs,
+            )
+            if (all_metrics := keras_internals.compiled_metrics(self)) is not None:
+                logits = tf.zeros([1, 1, self.id_limits.vocab_size])
+                all_metrics.build(tf.zeros([1, 1], tf.int32), logits)
+        if runtime.too_late_for_onednn and devices.kind(self.distribute_strategy) == "CPU":
+            runtime.too_late_for_onednn = False  # Said once.
+            logger.warning(
+                "TensorFlow was imported before tf_transformer, so oneDNN may be off and training "
+                f"half as fast. Import tf_transformer first, or set {runtime.ONEDNN}=1."
+            )
+
+    def get_compile_config(self) -> dict[str, Any]:
+        """What `model.save` keeps. XLA and lanes belong to a machine, and are not kept."""
+        config = super().get_compile_config()
+        return config and config | {"jit_compile": "auto", "device_tokens": self.device_tokens}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.build_optimizer()
+
+    def build_optimizer(self) -> None:
+        if not self.optimizer.built:
+            with self.distribute_strategy.scope():
+                self.optimizer.build(self.trainable_variables)
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        given = inspect.signature(super().fit).bind(*args, **kwargs).arguments
+        if isinstance(given.get("x"), tf.data.Dataset | tf.distribute.DistributedDataset):
+            given.setdefault("shuffle", False)  # Or Keras warns about its own default.
+        callbacks = keras.tree.flatten(given.get("callbacks") or ())
+        if self.compiled:
+            _refuse_to_reduce_a_schedule(self.optimizer, callbacks)
+        shows_batches = given.get("verbose") not in (0, 2)
+        logs = shows_batches or any(map(_reads_batch_logs, callbacks))
+        with keras_internals.replacing([(self, "_logs_each_batch", logs)]):
+            return super().fit(**given)
+
+    def train_step(self, data: Any) -> Totals:
+        """One replica's part in an update."""
+        return step.take(self, data, training=True)
+
+    def test_step(self, data: Any) -> Totals:
+        """One replica's part in `evaluate`."""
+        return step.take(self, data, training=False)
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:
+            self.build_optimizer()
+            self.train_function = self._step_function(self.train_step, training=True)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if force or self.test_function is None:
+            self.test_function = self._step_function(self.test_step, training=False)
+
+    @property
+    def last_step(self) -> Totals | None:
+        """With the loss for each token, and the micro-batches for each replica. It waits."""
+        last = Totals(*self.totals.last_step.numpy().tolist())
+        each = last.micro_batches / self.distribute_strategy.num_replicas_in_sync
+        return (
+            last._replace(loss=last.loss / (last.tokens or 1), micro_batches=each) if each else None
+        )
+
+    def take_totals(self) -> Totals:
+        """Waits for the devices, and returns the sums over the steps since the last call."""
+        totals = self.totals.read()
+        self.totals.clear()
+        if totals.out_of_range_ids:
+            raise self.id_limits.error()
+        return totals
+
+    def check_ids(self) -> None:
+        """Waits for the devices, and raises if a batch held an id that the model does not have."""
+        if self.compiled and self.totals.read().out_of_range_ids:
+            self.take_totals()
+
+    def final_logs(self) -> dict[str, Any]:
+        self.check_ids()
+        return super().final_logs()
+
+    def save(self, *args: Any, **kwargs: Any) -> Any:
+        self.check_ids()
+        return super().save(*args, **kwargs)
+
+    def save_weights(self, *args: Any, **kwargs: Any) -> Any:
+        self.check_ids()
+        return super().save_weights(*args, **kwargs)
+
+    def _step_function(self, one_step: Callable[[Any], Any], training: bool) -> StepFunction:
+        launch = Launcher(one_step, self.distribute_strategy, self.run_eagerly)
+        logs = graphs.traced(self.get_metrics_result)
+
+        def function(iterator: Any) -> dict[str, Any]:
+            try:
+                launch(iterator, self.steps_per_execution)
+            except tf.errors.InvalidArgumentError as error:  # A CPU's look-up does complain.
+                if f"is not in [0, {self.id_limits.vocab_size})" in error.message:
+                    raise self.id_limits.error() from None
+                raise
+            if not hasattr(iterator, "element_spec"):  # A single batch has no epoch to end.
+                self.check_ids()
+            # Keras turns logs into Python's numbers at once, and so would wait for the step.
+            return logs() if self._logs_each_batch or not training else {}
+
+        return function
+
+
+def _reads_batch_logs(callback: Any) -> bool:
+    """One that acts after each batch, but not on its logs, can set `reads_batch_logs = False`."""
+    acts = any(
+        getattr(getattr(callback, name), "__func__", None)
+        is not getattr(keras.callbacks.Callback, name)
+        for name in ("on_batch_end", "on_train_batch_end")
+    )
+    return getattr(callback, "reads_batch_logs", acts)
+
+
+def _refuse_what_would_train_wrongly(optimizer: Any, loss: Any, loss_weights: Any) -> None:
+    if loss_weights:
+        raise UserError("loss_weights is not supported; omit it.")
+    if any(getattr(one, "gradient_accumulation_steps", None) for one in with_wrapped(optimizer)):
+        raise UserError(
+            "gradient_accumulation_steps would weigh tokens unequally. Use larger batches "
+            "and compile(device_tokens=N) instead."
+        )
+    if not (callable(loss) and getattr(loss, "from_logits", True)):
+        raise UserError(
+            "The model gives logits, so this loss will not do. Omit it, or pass "
+            "keras.losses.SparseCategoricalCrossentropy(from_logits=True)."
+        )
+
+
+def _refuse_to_reduce_a_schedule(optimizer: Any, callbacks: Sequence[Any]) -> None:
+    rates = map(keras_internals.rate_or_schedule, with_wrapped(optimizer))
+    if any(isinstance(one, keras.callbacks.ReduceLROnPlateau) for one in callbacks) and any(
+        isinstance(rate, keras.optimizers.schedules.LearningRateSchedule) for rate in rates
+    ):
+        raise UserError(
+            "ReduceLROnPlateau cannot change a schedule, such as the paper's. Compile with an "
+            "optimiser that has a plain rate, such as keras.optimizers.Adam(1e-3)."
+        )
