@@ -33,9 +33,37 @@ def prepare(directory, train, validation, test) -> dict[str, str]:
 @contextlib.contextmanager
 def archives(directory, train, validation, test):
     """Within the block, TFDS takes archives of these pairs in `directory` for the real ones."""
+    with offline(), _pinned(Path(directory, "downloads", "manual"), train, validation, test):
+        yield
+
+
+@contextlib.contextmanager
+def served(directory, address, train, validation, test):
+    """Within the block, the builder wants archives of these pairs from `address`.
+
+    They are written to `directory`, for the caller to serve on loopback.
+    """
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.translate import wmt
+
+    def moved(url):
+        return f"{address}/{url.rpartition('/')[2]}"
+
+    get_url = wmt.SubDataset.get_url
+    with _pinned(directory, train, validation, test):
+        infos = tfds.builder_cls("wmt14_translate").url_infos
+        with (
+            mock.patch.dict(infos, {moved(url): info for url, info in infos.items()}),
+            mock.patch.object(wmt.SubDataset, "get_url", lambda *a: [*map(moved, get_url(*a))]),
+        ):
+            yield
+
+
+@contextlib.contextmanager
+def _pinned(manual, train, validation, test):
+    """Writes the archives, and gives the builder their checksums."""
     import tensorflow_datasets as tfds
 
-    manual = Path(directory, "downloads", "manual")
     manual.mkdir(parents=True, exist_ok=True)
     train = list(train)
     for part, (archive, stem) in enumerate(_TRAINING.items()):
@@ -47,15 +75,14 @@ def archives(directory, train, validation, test):
     }
     _write(manual / "dev.tgz", _plain("dev/newstest2013", list(validation)) | sgml)
 
-    with offline():
-        builder = tfds.builder_cls("wmt14_translate")
-        checksums = {
-            url: _checksum(manual / info.filename)
-            for url, info in builder.url_infos.items()
-            if (manual / info.filename).exists()
-        }
-        with mock.patch.dict(builder.url_infos, checksums):
-            yield
+    infos = tfds.builder_cls("wmt14_translate").url_infos
+    checksums = {
+        url: _checksum(manual / info.filename)
+        for url, info in infos.items()
+        if (manual / info.filename).exists()
+    }
+    with mock.patch.dict(infos, checksums):
+        yield
 
 
 @contextlib.contextmanager

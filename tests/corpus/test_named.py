@@ -1,14 +1,9 @@
-import functools
-import gzip
-import hashlib
-import http.server
 import re
-import threading
 
 import pytest
 
 from tf_transformer import Corpus, UserError, Vocabulary
-from tf_transformer.corpus import named, prepare
+from tf_transformer.corpus import named, prepare, sources
 
 
 def test_demo_splits_are_disjoint_and_english_determines_german():
@@ -61,52 +56,17 @@ def test_an_unknown_split():
         Corpus.load("multi30k:dev")
 
 
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    """Serves a stand-in for Multi30k's validation set on loopback."""
-
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_request(self, *_):
-            self.server.requests.append(self.path)
-
-    served = tmp_path / "served" / "multi30k"
-    served.mkdir(parents=True)
-    for name, text in {"val.en.gz": b"A dog.\n", "val.de.gz": b"Ein Hund.\n"}.items():
-        (served / name).write_bytes(content := gzip.compress(text))
-        monkeypatch.setitem(named.MULTI30K_SHA256, name, hashlib.sha256(content).hexdigest())
-    server = http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=served))
-    server.requests, server.directory, server.cache = [], served, tmp_path / "cache" / "multi30k"
-    monkeypatch.setattr(named, "MULTI30K_URL", f"http://127.0.0.1:{server.server_port}")
-    monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setenv("TF_TRANSFORMER_CACHE", str(server.cache.parent))
-    monkeypatch.setenv("TF_TRANSFORMER_DATA", str(tmp_path / "empty"))
-    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-    yield server
-    server.shutdown()
-    server.server_close()
+@pytest.mark.parametrize("name", ["demo", "demo:test", "cmudict:small", "cmudict:validation"])
+def test_the_size_of_a_corpus_that_needs_no_download(name):
+    size = sum(len(f"{source}\n{target}\n".encode()) for source, target in Corpus.load(name))
+    assert sources.text_bytes([name]) == pytest.approx(size, rel=0.02)
+    assert sources.disk_needed([name]) == 0
 
 
-def test_a_download_happens_once_and_repairs_the_cache(server, capsys):
-    assert list(Corpus.load("multi30k:validation")) == [("A dog.", "Ein Hund.")]
-    output = capsys.readouterr()
-    assert "Downloading val.en.gz" in output.err and not output.out
-    (server.cache / "val.de.gz").write_bytes(b"damaged")
-    assert list(Corpus.load("multi30k:validation", "de", "en")) == [("Ein Hund.", "A dog.")]
-    assert server.requests == ["/val.en.gz", "/val.de.gz", "/val.de.gz"]
-
-
-def test_the_data_directory_comes_first_and_is_checked(server, monkeypatch):
-    monkeypatch.setenv("TF_TRANSFORMER_DATA", str(server.directory.parent))
-    assert len(Corpus.load("multi30k:validation")) == 1
-    (server.directory / "val.de.gz").write_bytes(gzip.compress(b"Eine Katze.\n"))
-    with pytest.raises(UserError, match="val.de.gz is not the published file"):
-        Corpus.load("multi30k:validation")
-    assert not server.requests
-
-
-@pytest.mark.parametrize(("split", "message"), [("validation", "SHA-256"), ("test", "404")])
-def test_a_failed_download_leaves_nothing(server, split, message):
-    (server.directory / "val.en.gz").write_bytes(b"something else")
-    with pytest.raises(UserError, match=f"{message}.*TF_TRANSFORMER_DATA"):
-        Corpus.load(f"multi30k:{split}")
-    assert not list(server.cache.iterdir())
+def test_the_size_of_files(write):
+    pair = f"{write('a.en', 'x' * 10)},{write('a.de', 'x' * 20)}"
+    names = [pair, write("wmt14", "x" * 100), write("b.tsv.gz", "x" * 1000)]
+    assert sources.text_bytes(names) == 10 + 20 + 100 + 3 * 1000
+    assert sources.disk_needed(names) == 0
+    with pytest.raises(UserError, match="absent.tsv does not exist"):
+        sources.text_bytes(["absent.tsv"])

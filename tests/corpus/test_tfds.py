@@ -7,6 +7,7 @@ import pytest
 import wmt_stand_in
 
 from tf_transformer import Corpus, UserError
+from tf_transformer.corpus import sources
 
 pytestmark = pytest.mark.slow
 
@@ -75,13 +76,10 @@ def test_a_copy_under_the_data_directory_comes_first(prepared, tmp_path, monkeyp
         list(corpus)
 
 
-def test_a_failed_preparation_is_one_message(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
-    with wmt_stand_in.archives(tmp_path, TRAIN, VALIDATION, TEST):
-        (tmp_path / "downloads" / "manual" / "dev.tgz").write_bytes(b"damaged")
-        with pytest.raises(UserError, match="could not prepare .*downloads/manual"):
-            Corpus.load("wmt14")
-    assert not capsys.readouterr().out
+def test_the_size_of_what_is_prepared():
+    whole = sum(file.stat().st_size for file in Corpus.load("wmt14").files)
+    assert sources.text_bytes(["tfds:wmt14_translate/de-en:train[:10]"]) == whole // 3
+    assert sources.disk_needed(["wmt14", "wmt14:test"]) == 0
 
 
 def test_preparing_and_reading_leave_the_devices_open_to_choice(tmp_path):

@@ -1,18 +1,20 @@
-"""From a DATA string to the reader for it."""
+"""From a DATA string to the reader for it, and to its size."""
 
 import difflib
 import logging
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from tf_transformer.corpus import languages, named, sgml, tmx
+from tf_transformer.corpus import download, languages, named, sgml, tmx
 from tf_transformer.corpus.aligned import AlignedReader
 from tf_transformer.corpus.config import ReadingConfig
 from tf_transformer.corpus.json_lines import JsonLinesReader
 from tf_transformer.corpus.reader import Reader, TextFile
 from tf_transformer.corpus.tables import TableReader
 from tf_transformer.errors import UserError
+from tf_transformer.text import compression
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +28,38 @@ _BOTH_SIDES = (".tsv", ".csv", ".jsonl", ".ndjson", ".tmx")
 
 
 def open_data(data: str, reading: ReadingConfig) -> Reader:
-    if named.is_name(data) and not _path(data).is_file():
+    if _is_named(data):
         return named.open_named(data, reading)
     files = [TextFile(path, reading) for path in _paths(data)]
     return _open_one(files[0], reading) if len(files) == 1 else _open_two(files, reading)
+
+
+def disk_needed(names: Sequence[str]) -> int:
+    """About the bytes that loading `names` would still write: downloaded, unpacked and prepared.
+
+    It creates nothing and uses no network, so a dataset in a bucket counts as not prepared.
+    """
+    by_path: dict[str, int] = {}
+    for data in filter(_is_named, names):
+        by_path |= named.disk_needed(data)
+    return sum(by_path.values())
+
+
+def text_bytes(names: Sequence[str]) -> int:
+    """About how many bytes of text `names` hold, both sides together, without loading them."""
+    return sum(
+        named.text_bytes(data) if _is_named(data) else sum(map(_unpacked_size, _paths(data)))
+        for data in names
+    )
+
+
+def _is_named(data: str) -> bool:
+    return named.is_name(data) and not _path(data).is_file()
+
+
+def _unpacked_size(path: Path) -> int:
+    packed = path.suffix.lower() in compression.SUFFIXES
+    return path.stat().st_size * (download.COMPRESSION_RATIO if packed else 1)
 
 
 def _open_one(file: TextFile, reading: ReadingConfig) -> Reader:
