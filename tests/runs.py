@@ -38,7 +38,7 @@ def metrics(directory):
 
 
 def untimed_metrics(directory):
-    timed = {"seconds": None, "tokens_per_second": None}
+    timed = {"seconds": None, "tokens_per_second": None, "tflops": None}
     return [record | timed for record in metrics(directory)]
 
 

@@ -1,11 +1,15 @@
 """The settings of the model, of training and of decoding. Flags and saved JSON derive from them."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 from tf_transformer.errors import UserError
 from tf_transformer.settings import Settings, setting
+
+# Tokens, without device_tokens. A CPU that runs out of memory is killed without a message.
+MOST_AT_ONCE = 8192
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -196,7 +200,10 @@ class TrainingConfig(Settings):
         None, "Stop after this many validations in a row without a better BLEU.", minimum=1
     )
     trial: bool | None = setting(
-        None, "First try the largest batch, validation and export. By default long runs do."
+        None, "First try each shape of batch, validation and export. By default long runs do."
+    )
+    profile_steps: str | None = setting(
+        None, "FIRST,LAST: trace these updates into the run's logs, for TensorBoard's profiler."
     )
     paper_bleu: bool = setting(False, "Also score the test set as the paper does.")
 
@@ -210,6 +217,22 @@ class TrainingConfig(Settings):
             self.tpu or (self.cpu_replicas or 1) > 1 or self.jit_compile not in ("auto", "off")
         ):
             raise UserError("cpu_lanes is for one CPU device without XLA; leave it out.")
+        if self.profile_steps is not None and not self.profiled:
+            raise UserError(
+                "profile_steps must be a first and a last step, counted from 1, such as 20,25; "
+                f"not {self.profile_steps!r}."
+            )
+
+    def tokens_at_once(self, replicas: int) -> int | None:
+        """The cap on what a device takes at once, if it needs one."""
+        is_large = self.batch_tokens > MOST_AT_ONCE * replicas
+        return self.device_tokens or (MOST_AT_ONCE if is_large else None)
+
+    @property
+    def profiled(self) -> range:
+        """The steps that `profile_steps` names."""
+        found = re.fullmatch(r" *([1-9]\d{0,17}) *, *(\d{1,18}) *", self.profile_steps or "")
+        return range(int(found[1]), int(found[2]) + 1) if found else range(0)
 
     @property
     def is_long(self) -> bool:

@@ -1,39 +1,34 @@
-"""TensorFlow's wheels list their GPU kernels even where there is no GPU."""
+"""What the graphs would do on a GPU, by TensorFlow's own list of its kernels."""
 
+import gpu_kernels
 import pytest
 import tensorflow as tf
 from small_models import small_model
-from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
-# These become other ops before anything is placed on a device.
-LOWERED = {"While", "StatelessWhile", "If", "StatelessIf", "Placeholder"}
+from tf_transformer.config import DecodingConfig
+from tf_transformer.decoding.search import search
 
+pytestmark = [pytest.mark.slow, gpu_kernels.needs_the_list]
 
-def has_gpu_kernel(node):
-    def allows(constraint):
-        given = node.attr[constraint.name]
-        return set(given.list.type or [given.type]) <= set(constraint.allowed_values.list.type)
-
-    return any(
-        kernel.device_type in ("GPU", "DEFAULT") and all(map(allows, kernel.constraint))
-        for kernel in get_registered_kernels_for_op(node.op).kernel
-    )
+IDS = tf.TensorSpec([None, None], tf.int32)
 
 
-@pytest.mark.slow
-@pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this TensorFlow has no GPU kernels")
 @pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "mixed_float16"])
 def test_every_op_of_the_train_step_can_be_placed_on_a_gpu(policy):
     model = small_model(dtype=policy, dropout=0.1)
     model.compile(device_tokens=100)
     model.build_optimizer()
-    ids = tf.TensorSpec([None, None], tf.int32)
-    step = tf.function(model.train_step, autograph=False).get_concrete_function(((ids,) * 4, ids))
+    step = tf.function(model.train_step, autograph=False).get_concrete_function(((IDS,) * 4, IDS))
     graph = step.graph.as_graph_def()
     nodes = [*graph.node, *(node for body in graph.library.function for node in body.node_def)]
     assert {"ResourceApplyAdam", "Bitcast", "Softmax"} <= {node.op for node in nodes}
-    lacking = {
-        node.op: node.name for node in nodes if node.op not in LOWERED and not has_gpu_kernel(node)
-    }
-    assert not lacking
-    assert not has_gpu_kernel(tf.compat.v1.NodeDef(op="StringLower"))
+    placed = [node for node in nodes if node.op not in gpu_kernels.LOWERED]
+    assert not {node.op: node.name for node in placed if not gpu_kernels.kernel(node)}
+    assert not gpu_kernels.kernel(tf.compat.v1.NodeDef(op="StringLower"))
+
+
+def test_a_beam_step_tells_the_host_only_whether_a_sentence_is_done():
+    model = small_model(vocab_size=4000)
+    graph = tf.function(lambda ids: search(model, ids, DecodingConfig()), autograph=False)
+    body = gpu_kernels.loop_body(graph.get_concrete_function(IDS).graph)
+    assert gpu_kernels.copies_to_the_host(body) == ["while/Any:0"]

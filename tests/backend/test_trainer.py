@@ -8,9 +8,11 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 from small_models import by_equations, padded_batch, small_model
 
-from tf_transformer import UserError, backend
-from tf_transformer.backend import devices
+from tf_transformer import UserError
+from tf_transformer.backend import cpu_kernels, devices
 from tf_transformer.backend.batches import Batch, divide
+from tf_transformer.config import DecodingConfig
+from tf_transformer.decoding.search import search
 from tf_transformer.model.optimizer import FusedAdam, Muon, PaperSchedule
 from tf_transformer.training.cluster import logical_cpus
 
@@ -128,22 +130,22 @@ def test_fit_takes_arrays_weights_validation_and_a_keras_loss():
 
 @pytest.mark.slow
 def test_dropout_differs_between_replicas_micro_batches_and_steps(monkeypatch):
-    seeds, dropout = [], backend.dropout
+    seeds, draw_bits = [], cpu_kernels.random_16_bits
 
-    def recording(x, rate, seed):
-        with tf.control_dependencies(
-            [tf.numpy_function(lambda s: seeds.append(tuple(s)), [seed], [])]
-        ):
-            return dropout(x, rate, seed)
+    def recording(shape, seed, draw):
+        note = tf.numpy_function(lambda seed: seeds.append((*seed, draw)), [seed], [])
+        with tf.control_dependencies([note]):
+            return draw_bits(shape, seed, draw)
 
-    monkeypatch.setattr(backend, "dropout", recording)
+    monkeypatch.setattr(cpu_kernels, "random_16_bits", recording)
     fitted(2, batches=[padded_batch(4)] * 2, model={"dropout": 0.5}, device_tokens=11)
     sites = 2 + 2 + 3  # The embeddings, the encoder layer and the decoder layer.
     assert len(set(seeds)) == len(seeds) == 2 * 2 * 2 * sites
 
 
 @pytest.mark.slow
-def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all():
+@pytest.mark.parametrize("jit_compile", ["off", "step"])
+def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all(jit_compile):
     def overflowing_on_id_1(target, logits):
         loss = tf.nn.sparse_softmax_cross_entropy_with_logits(target, logits)
         return loss * tf.where(target == 1, 1e9, 1e-2)
@@ -152,6 +154,7 @@ def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all():
     poisoned = target.copy()
     poisoned[-1, 0] = 1
     options = {"model": {"dtype": "mixed_float16"}, "loss": overflowing_on_id_1}
+    options["jit_compile"] = jit_compile
     model = fitted(2, lambda: keras.optimizers.SGD(10.0), [(inputs, poisoned)], **options)
     for variable, first in zip(model.weights, small_model().get_weights(), strict=True):
         assert all((copy.numpy() == first).all() for copy in variable.value.values)
@@ -166,12 +169,14 @@ def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("optimizer", [FusedAdam, Muon])
-def test_the_packages_optimisers_work_on_replicas(optimizer):
+@pytest.mark.parametrize(
+    ("optimizer", "jit_compile"), [(FusedAdam, "off"), (FusedAdam, "step"), (Muon, "step")]
+)
+def test_the_packages_optimisers_work_on_replicas(optimizer, jit_compile):
     def make():
         return optimizer(1e-2, epsilon=1e-3, weight_decay=0.1)
 
-    one, two = (fitted(replicas, make, BATCHES[:2]) for replicas in (1, 2))
+    one, two = fitted(1, make, BATCHES[:2]), fitted(2, make, BATCHES[:2], jit_compile=jit_compile)
     assert np.abs(flat(one) - flat(small_model())).max() > 0.01
     for single, variable in zip(one.get_weights(), two.weights, strict=True):
         for copy in variable.value.values:
@@ -256,6 +261,19 @@ def test_auto_follows_the_oldest_gpu(monkeypatch, capabilities, precision):
 
 
 @pytest.mark.parametrize(
+    ("capability", "warns"), [((8, 6), False), ((9, 0), False), ((12, 0), True)]
+)
+def test_a_gpu_newer_than_tensorflows_kernels_is_named(monkeypatch, capability, warns):
+    built = {"cuda_compute_capabilities": ["sm_60", "sm_80", "compute_90"]}
+    monkeypatch.setattr(tf.sysconfig, "get_build_info", lambda: built)
+    monkeypatch.setattr(devices, "_gpu_capabilities", lambda: [capability] * 2)
+    said = []
+    monkeypatch.setattr(devices.logger, "warning", said.append)
+    devices.warn_of_new_gpus.__wrapped__()
+    assert ["capability 12.0" in message for message in said] == [True] * warns
+
+
+@pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"steps_per_execution": 0}, "steps_per_execution"),
@@ -299,3 +317,67 @@ def test_single_batches_regularisers_and_stray_ids(by_the_book):
     assert model.test_on_batch(inputs, target) == pytest.approx(plain + penalty, rel=1e-5)
     with pytest.raises(UserError, match="plain rate"):
         model.fit(inputs, target, callbacks=[keras.callbacks.ReduceLROnPlateau()])
+
+
+@pytest.mark.slow
+def test_compiled_replicas_leave_only_the_all_reduce_between_their_programs():
+    with mirrored(2).scope():
+        model = small_model(dropout=0.1, dtype="mixed_float16")
+        model.compile(jit_compile="step", device_tokens=30)
+    model.build_optimizer()
+    ids = tf.TensorSpec([None, None], tf.int64)
+    step = tf.function(
+        lambda data: model.distribute_strategy.run(model.train_step, (data,)), autograph=False
+    )
+    nodes = step.get_concrete_function(((ids,) * 4, ids)).graph.as_graph_def().node
+    programs = [node for node in nodes if node.attr["_XlaMustCompile"].b]
+    assert len(programs) == 2 * 2
+    moving = {"Placeholder", "Const", "Identity", "NoOp", "Unpack", "Reshape"}
+    others = [node.op for node in nodes if node not in programs and node.op not in moving]
+    assert others == ["CollectiveReduceV2"] * 2
+
+
+@pytest.mark.slow
+def test_a_bad_id_is_reported_before_anything_is_saved(tmp_path):
+    """XLA, like a GPU, lets it pass."""
+    (source, inputs), target = BATCHES[2]
+    model = small_model(positions="learned", max_length=11)
+    model.compile("sgd", jit_compile="step")
+    for often, name in ((1, "a.weights.h5"), (1, "a.keras"), ("epoch", "b.keras")):
+        saving = keras.callbacks.ModelCheckpoint(
+            tmp_path / name, save_freq=often, save_weights_only=name.endswith("h5")
+        )
+        with pytest.raises(UserError, match="outside 0 to 22"):
+            model.fit((source + 23, inputs), target, callbacks=[saving], verbose=0)
+    assert not list(tmp_path.iterdir())
+    model.fit((source, inputs), target, verbose=0)
+    with pytest.raises(UserError, match="longer than the 11 positions"):
+        model.fit((np.full((8, 12), 5, "int32"), inputs), target, verbose=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("jit_compile", ["attention", "step"])
+def test_translating_with_a_compiled_model_compiles_nothing(jit_compile):
+    model = fitted(batches=BATCHES[1:2], jit_compile=jit_compile)
+    graph = tf.function(lambda ids: search(model, ids, DecodingConfig()), autograph=False)
+    traced = graph.get_concrete_function(tf.TensorSpec([None, None], tf.int32)).graph
+    assert b"_XlaMustCompile" not in traced.as_graph_def().SerializeToString()
+
+
+@pytest.mark.slow
+def test_keras_own_dropout_in_a_users_layer_gets_the_steps_seeds():
+    masks = []
+
+    class Noted(keras.layers.Dropout):
+        def call(self, inputs, training=False):
+            mask = super().call(tf.ones(64), training=True)
+            tf.numpy_function(lambda mask: masks.append(mask.tobytes()), [mask], [])
+            return inputs
+
+    with mirrored(2).scope():
+        model = small_model()
+        model.embedding._tracker.unlock()
+        model.embedding.output_dropout = Noted(0.5)
+        model.compile("sgd")
+    model.fit(dataset(BATCHES[:2]), verbose=0)
+    assert len(set(masks)) == len(masks) == 2 * 2 * 2

@@ -86,9 +86,10 @@ def test_a_run_begins_anywhere_with_the_batches_it_would_have_had(pairs, vocabul
 
 def test_the_pairs_of_an_update_do_not_depend_on_the_replicas(pairs, vocabulary):
     updates = Updates(tokenize(pairs, vocabulary, 256), vocabulary, 500)
-    chosen = updates.pairs(epoch_seed(1, 0), updates.widest(epoch_seed(1, 0)))
-    one, seven = (updates.rows(chosen, replicas) for replicas in (1, 7))
-    assert len(seven[0]) % 7 == 0 and max(chosen) >= 400
+    key = epoch_seed(1, 0), updates.one_of_each_shape(epoch_seed(1, 0))[0]
+    one, seven = (updates.rows(*key, replicas) for replicas in (1, 7))
+    longest = max(len(target) for *_, target in unpack((one[:4], one[4])))
+    assert len(seven[0]) % 7 == 0 and longest == updates.corpus.lengths[:, 1].max()
     assert unpack((one[:4], one[4])) == unpack((seven[:4], seven[4]))
 
 
@@ -121,32 +122,40 @@ def test_subword_dropout_follows_from_the_step_alone(pairs, vocabulary):
     steps = [unpack(batch) for batch in run_dataset(updates, 1, 0).take(3)]
     assert Counter(steps[0]) != Counter(steps[1])  # Both hold the whole corpus.
     assert unpack(next(iter(run_dataset(updates, 1, 2)))) == steps[2]
-    one, seven = (updates.rows(updates.pairs(1, 0), replicas, (1, 0)) for replicas in (1, 7))
+    one, seven = (updates.rows(1, 0, replicas) for replicas in (1, 7))
     assert unpack((one[:4], one[4])) == unpack((seven[:4], seven[4]))
 
 
 def test_the_whole_corpus_is_shuffled(vocabulary):
     sorted_by_domain = [("a", "a a")] * 20_000 + [("b", "b b")] * 20_000
     updates = Updates(tokenize(sorted_by_domain, vocabulary, 256), vocabulary, 3000)
-    shares = [(updates.pairs(1, index) < 20_000).mean() for index in range(updates.per_epoch)]
+    sources = [updates.rows(1, index)[0] for index in range(updates.per_epoch)]
+    shares = [(ids == vocabulary.encode("a")[-1]).sum() / (ids == 3).sum() for ids in sources]
     assert 0.4 < min(shares) < max(shares) < 0.6
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_packed_pairs_never_overlap_or_overflow(seed):
+def test_packing_has_a_slot_for_every_pair_and_overfills_no_row(seed):
     widths = np.array([17, 23])
-    lengths = np.random.default_rng(seed).integers(1, widths + 1, (60, 2))
-    placement = pack(lengths, widths)
-    for side in (0, 1):
-        cells = [
-            (row, column)
-            for row, start, length in zip(
-                placement.rows, placement.columns[:, side], lengths[:, side], strict=True
-            )
-            for column in range(start, start + length)
-        ]
-        assert len(set(cells)) == len(cells)
-        assert max(column for _, column in cells) < widths[side]
+    generator = np.random.default_rng(seed)
+    lengths, counts = generator.integers(1, widths + 1, (60, 2)), generator.integers(0, 9, 60) ** 2
+    rows = pack(lengths, counts, widths)
+    assert (np.bincount(rows.kinds, minlength=60) == counts).all()
+    used = np.add.reduceat(lengths[rows.kinds], np.cumsum(rows.sizes) - rows.sizes)
+    assert rows.sizes.sum() == counts.sum() and (used <= widths).all()
+
+
+@pytest.mark.parametrize("subword_dropout", [0, 0.2])
+def test_every_epoch_has_only_the_shapes_that_the_trial_meets(pairs, vocabulary, subword_dropout):
+    updates = Updates(tokenize(pairs, vocabulary, 256), vocabulary, 500, subword_dropout)
+
+    def shape(seed, index):
+        return tuple(field.shape for field in updates.rows(seed, index, 3))
+
+    tried = [shape(0, index) for index in updates.one_of_each_shape(0)]
+    assert 2 <= len(set(tried)) == len(tried) <= 3
+    assert tried == sorted(tried, key=lambda shapes: -shapes[0][1])
+    assert {shape(seed, n) for seed in range(4) for n in range(updates.per_epoch)} == set(tried)
 
 
 @pytest.mark.slow
@@ -169,10 +178,10 @@ def test_the_papers_batches_of_wmt_have_little_padding_and_few_shapes(real_data)
     wmt = list(tft.Corpus.load([f"{stem}.en,{stem}.de" for stem in stems]))
     vocabulary = tft.Vocabulary.train(wmt, 16_000, sample_size=20_000)
     updates = Updates(tokenize(wmt, vocabulary, 256), vocabulary, 25_000)
-    batches = [updates.rows(updates.pairs(1, index), 8) for index in range(updates.per_epoch)]
+    batches = [updates.rows(1, index, 8) for index in range(updates.per_epoch)]
     for side in (2, 3):
         assert np.concatenate([batch[side].ravel() == 0 for batch in batches]).mean() < 0.1
-    assert len({batch[0].shape for batch in batches}) <= 8
+    assert len({batch[0].shape for batch in batches}) <= 3
 
 
 def test_overlong_pairs_are_left_out_and_counted(pairs, vocabulary, caplog, monkeypatch):

@@ -66,7 +66,7 @@ def test_the_demo_is_learned_from_a_wheel_in_any_directory(tmp_path):
 
 
 def test_the_papers_recipe_runs_from_tfds_to_an_export(tmp_path):
-    """All of base.flags but the sizes, with its trial, on two replicas with the XLA core."""
+    """All of base.flags but the sizes, with its trial, on two replicas compiled as on GPUs."""
     splits = [list(Corpus.load(f"demo:{split}")) for split in ("train", "validation", "test")]
     variables = wmt_stand_in.prepare(
         tmp_path / "tfds", splits[0][:600], splits[1][:20], splits[2][:30]
@@ -78,7 +78,7 @@ def test_the_papers_recipe_runs_from_tfds_to_an_export(tmp_path):
         "--batch_tokens=2000",
         "--device_tokens=600",
     ]
-    devices = ["--trial", "--cpu_replicas=2", "--jit_compile=attention"]
+    devices = ["--trial", "--cpu_replicas=2", "--precision=bfloat16", "--jit_compile=step"]
     done = run(
         tool("train", "--flagfile=base.flags", *sizes, *budget, *devices), cwd=tmp_path, **variables
     )

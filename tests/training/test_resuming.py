@@ -14,6 +14,7 @@ from commands import environment, tool
 
 from tf_transformer import Vocabulary
 from tf_transformer.model import Transformer
+from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model_directory import Description
 from tf_transformer.training.supervisor import Supervisor
 
@@ -74,6 +75,7 @@ def test_a_run_writes_the_directory_of_the_contract(unbroken):
     rates = [0.01 * min(step / 2, (2 / step) ** 0.5) for step in range(1, 7)]
     assert [record["learning_rate"] for record in records] == pytest.approx(rates)
     assert records[-1]["loss"] < records[0]["loss"] and records[-1]["tokens_per_second"] > 0
+    assert 1e3 < 1e12 * records[-1]["tflops"] / records[-1]["tokens_per_second"] < 1e5
     assert (records[0]["replicas"], records[0]["micro_batches"]) == (1, 1)
     assert sorted(path.name[-5] for path in unbroken.glob("checkpoints/*.npz")) == ["4", "6"]
 
@@ -125,12 +127,14 @@ def test_a_second_process_is_refused_and_a_killed_run_resumes(unbroken, tmp_path
     assert_same(tmp_path, unbroken)
 
 
-def test_a_run_with_lanes_and_subword_dropout_resumes(tmp_path, monkeypatch):
+def test_a_run_with_lanes_and_subword_dropout_resumes_after_sigusr1(tmp_path, monkeypatch):
     flags = "--cpu_lanes=2", "--subword_dropout=0.2", "--train_steps=4"
     assert runs.train(tmp_path / "whole", *flags) == 0
     with monkeypatch.context() as patch:
-        before_step(patch, 3, lambda _: os.kill(os.getpid(), signal.SIGINT))
-        assert runs.train(tmp_path / "broken", *flags) == 130
+        before_step(patch, 3, lambda _: os.kill(os.getpid(), signal.SIGUSR1))
+        with pytest.raises(SystemExit, match="143"):
+            runs.train(tmp_path / "broken", *flags)
+    assert runs.checkpoint(tmp_path / "broken", 3)["optimizer/iteration"] == 3
     assert runs.train(tmp_path / "broken", *flags) == 0
     whole, broken = (runs.checkpoint(tmp_path / name, 4) for name in ("whole", "broken"))
     for name in whole:
@@ -197,16 +201,53 @@ def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(copy, monkey
 
     before = runs.tree(copy / "checkpoints")
     before_step(monkeypatch, 8, poison)
-    assert runs.train(copy, "--train_steps=8") == 1
-    assert "not finite at step 8. The checkpoint of step 6 is kept" in capsys.readouterr().err
+    assert runs.train(copy, "--train_steps=10", "--log_steps=10", "--checkpoint_steps=10") == 1
+    assert "not finite at step 10. The checkpoint of step 6 is kept" in capsys.readouterr().err
     assert runs.tree(copy / "checkpoints") == before
 
 
-def test_running_out_of_memory_names_the_flag(tmp_path, monkeypatch, capsys):
-    def exhausted(*arguments):
-        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+def out_of_memory_above(monkeypatch, device_tokens):
+    train_step = Transformer.train_step
 
-    monkeypatch.setattr(Transformer, "train_step", exhausted)
-    assert runs.train(tmp_path, "--device_tokens=600", "--train_steps=100000") == 1
+    def limited(model, data):
+        if model.device_tokens > device_tokens:
+            raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+        return train_step(model, data)
+
+    monkeypatch.setattr(Transformer, "train_step", limited)
+
+
+def test_running_out_of_memory_names_the_flag(tmp_path, monkeypatch, capsys):
+    out_of_memory_above(monkeypatch, 0)
+    assert runs.train(tmp_path, "--device_tokens=600", "--train_steps=100000", "--notrial") == 1
     shown = capsys.readouterr().err
-    assert "--device_tokens=300" in shown and "NO GPU WAS FOUND" in shown and "Trial" in shown
+    assert "--device_tokens=300" in shown and "NO GPU WAS FOUND" in shown
+    assert "TF_CPP_VMODULE=dso_loader=1" in shown
+    assert runs.train(tmp_path, "--device_tokens=600", "--train_steps=100000") == 1
+    assert "error: The device ran out of memory, even" in capsys.readouterr().err
+
+
+def test_the_trial_halves_what_a_device_takes_until_it_fits(tmp_path, monkeypatch, capsys):
+    out_of_memory_above(monkeypatch, 400)
+    assert runs.train(tmp_path, "--device_tokens=1200", "--trial", "--train_steps=1") == 0
+    shown = capsys.readouterr().err
+    assert all(f"goes on with --device_tokens={half}." in shown for half in (600, 300))
+    assert runs.metrics(tmp_path)[0]["micro_batches"] >= 5
+    assert runs.checkpoint(tmp_path, 1)["optimizer/iteration"] == 1
+
+
+def test_an_overflow_costs_its_update_and_only_many_end_the_run(tmp_path, monkeypatch, capsys):
+    loss, extra = SmoothedCrossEntropy.call, tf.Variable(0.0)
+    monkeypatch.setattr(SmoothedCrossEntropy, "call", lambda *given: loss(*given) + extra)
+    before_step(monkeypatch, 3, lambda _: extra.assign(np.inf))
+    before_step(monkeypatch, 4, lambda _: extra.assign(0))
+    before_step(monkeypatch, 7, lambda _: extra.assign(np.inf))
+    assert (
+        runs.train(tmp_path, "--precision=float16", "--train_steps=99", "--checkpoint_steps=6") == 1
+    )
+    records = runs.metrics(tmp_path)
+    assert [record["skipped_updates"] for record in records[:7]] == [0, 0, 1, 1, 1, 1, 2]
+    assert records[2]["loss"] is None and records[5]["loss"] < records[0]["loss"]
+    assert runs.checkpoint(tmp_path, 6)["optimizer/iteration"] == 5
+    shown = capsys.readouterr().err
+    assert "Float16 keeps overflowing at step 21" in shown and "1 skipped" in shown

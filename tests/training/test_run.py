@@ -7,7 +7,6 @@ import runs
 import tf_transformer as tft
 from tf_transformer.config import TrainingConfig
 from tf_transformer.training import cluster, schedule
-from tf_transformer.training.checkpoints import RunState
 from tf_transformer.training.validation import Validation, Validator
 
 pytestmark = pytest.mark.usefixtures("exports")
@@ -106,8 +105,17 @@ def test_a_run_that_cannot_begin_leaves_nothing(tmp_path, capsys):
 
 def test_the_default_rate_is_the_papers():
     for step in (1, 4000, 90_000):
-        rate = schedule.learning_rate(TrainingConfig(), 512, RunState(step=step - 1))
+        rate = float(schedule.RunSchedule(TrainingConfig(), 512)(step - 1))
         assert rate == pytest.approx(512**-0.5 * min(step**-0.5, step * 4000**-1.5), rel=1e-6)
+
+
+def test_a_linear_rate_follows_the_steps_or_the_last_pace():
+    config = TrainingConfig(learning_rate=1.0, warmup_steps=2, decay="linear", train_steps=8)
+    by_steps = schedule.RunSchedule(config, 512)
+    assert [float(by_steps(done)) for done in range(8)] == [0.5, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+    by_clock = schedule.RunSchedule(config.replace(train_minutes=1), 512)
+    by_clock.set_pace(100, 0.5, 0.125)
+    assert [float(by_clock(done)) for done in range(100, 106)] == [1, 0.75, 0.5, 0.25, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,8 @@ from tf_transformer import runtime
 
 runtime.load_tensorflow()
 
-from tf_transformer.backend.graphs import compiled  # noqa: E402
+from tf_transformer.backend.graphs import Shape, Tensor, compiled  # noqa: E402
 from tf_transformer.backend.primitives import (  # noqa: E402
-    Shape,
-    Tensor,
     cross_entropy,
     dropout,
     layer_norm,

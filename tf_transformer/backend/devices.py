@@ -1,6 +1,15 @@
 """What the devices of a strategy do well."""
 
+import functools
+import logging
+import re
+from typing import Any
+
 import tensorflow as tf
+
+logger = logging.getLogger(__name__)
+
+_BATCHES_AHEAD = 2
 
 
 def kind(strategy: tf.distribute.Strategy) -> str:
@@ -30,8 +39,38 @@ def choose_precision(wanted: str, strategy: tf.distribute.Strategy) -> str:
         return wanted
     if kind(strategy) != "GPU":
         return "bfloat16" if kind(strategy) == "TPU" else "float32"
-    oldest = min(
+    oldest = min(_gpu_capabilities())
+    return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
+
+
+def prefetched(dataset: tf.data.Dataset, strategy: tf.distribute.Strategy) -> Any:
+    """The dataset, with each device's next batches copied to it while it computes."""
+    if strategy.num_replicas_in_sync == 1 and kind(strategy) == "CPU":
+        return dataset
+    with strategy.scope():
+        is_one_gpu = not tf.distribute.has_strategy()
+    if is_one_gpu:
+        return dataset.apply(tf.data.experimental.prefetch_to_device("GPU:0", _BATCHES_AHEAD))
+    options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=_BATCHES_AHEAD)
+    return strategy.experimental_distribute_dataset(dataset, options)
+
+
+@functools.cache
+def warn_of_new_gpus() -> None:
+    """Says, once, what TensorFlow says only in the C++ log that this package turns off."""
+    names = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
+    built = [divmod(int(re.sub(r"\D", "", name)), 10) for name in names]
+    for major, minor in sorted(set(_gpu_capabilities())) if built else ():
+        if major and not any((major, 0) <= one <= (major, minor) for one in built):
+            logger.warning(
+                f"This TensorFlow has no kernels built for a GPU of compute capability {major}."
+                f"{minor}. CUDA will compile them, which can take 30 minutes before the first "
+                "step. Set CUDA_CACHE_MAXSIZE=4294967296 to keep them, or use a newer TensorFlow."
+            )
+
+
+def _gpu_capabilities() -> list[tuple[int, int]]:
+    return [
         tf.config.experimental.get_device_details(gpu).get("compute_capability") or (0, 0)
         for gpu in tf.config.get_visible_devices("GPU")
-    )
-    return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
+    ]

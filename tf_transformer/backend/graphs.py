@@ -6,6 +6,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+Tensor = Any  # A TensorFlow tensor, or what Keras converts to one.
+Shape = tuple[int | None, ...]
+
 
 def traced(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`tf.function`, without its warning about the traces that each replica or model needs."""

@@ -15,7 +15,7 @@ import keras
 import tensorflow as tf
 from keras.src.saving import saving_lib
 
-from tf_transformer.backend.primitives import Tensor
+from tf_transformer.backend.graphs import Tensor
 
 METHODS = {
     keras.Model: ("_flatten_layers", "_get_metrics_result_or_logs", "_maybe_symbolic_build"),
@@ -141,7 +141,10 @@ def as_on_one_device(
     visit every device. There is no replica context to sum in here, so any way that Keras finds
     around these two methods ends in an error, not in a wrong update.
     """
-    local = {"_backend_update_step": _update_here, "_apply_weight_decay": _decay_here}
+    local: dict[str, Any] = {
+        "_backend_update_step": _update_here,
+        "_apply_weight_decay": _decay_here,
+    }
     return replacing(
         (optimizer, name, functools.partial(method, optimizer))
         for optimizer in optimizers

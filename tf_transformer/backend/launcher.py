@@ -40,9 +40,18 @@ class Launcher:
             return self._on_all_replicas
         specs = tuple(tf.nest.flatten(iterator.element_spec))
         if specs not in self._graphs:
-            signature = None if self._is_tpu else [iterator.element_spec]
-            self._graphs[specs] = graphs.traced(self._on_all_replicas, input_signature=signature)
+            self._graphs[specs] = self._trace(iterator.element_spec)
         return self._graphs[specs]
+
+    def _trace(self, spec: Any) -> Callable[[Any], None]:
+        """Over plain tensors: inside a loop, passing a `PerReplica` leaves unfed placeholders."""
+
+        def on_tensors(*tensors: Tensor) -> None:
+            self._on_all_replicas(tf.nest.pack_sequence_as(spec, tensors, expand_composites=True))
+
+        signature = None if self._is_tpu else tf.nest.flatten(spec, expand_composites=True)
+        graph = graphs.traced(on_tensors, input_signature=signature)
+        return lambda data: graph(*tf.nest.flatten(data, expand_composites=True))
 
     def _on_all_replicas(self, data: Any) -> None:
         def on_one(data: Any) -> None:

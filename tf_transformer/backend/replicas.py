@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_transformer.backend import Tensor, devices, graphs
+from tf_transformer.backend.xla_kernels import stored
 
 Sums = Sequence[Tensor]  # In float32, of static shapes.
 
@@ -26,11 +27,16 @@ def sum_and_use(
     lies between them. Without a strategy nothing does, and they are one program.
     """
     if compile and not tf.distribute.has_strategy():
-        whole = graphs.compiled(
-            lambda data: sum_and_use(produce, use, data, devices_of=devices_of, compile=False)
-        )
-        return whole(data)
-    replica, shapes = tf.distribute.get_replica_context(), []
+
+        def whole(data: Any) -> Tensor:
+            return sum_and_use(
+                produce, lambda sums: use(_with_vectors_joined(sums)), data,
+                devices_of=devices_of, compile=False,
+            )  # fmt: skip
+
+        return graphs.compiled(whole)(data)
+    replica = tf.distribute.get_replica_context()
+    shapes: list[tf.TensorShape] = []
     # A TPU compiles all of this by itself, and joins the all-reduces as suits it.
     is_tpu = devices.kind(replica.strategy) == "TPU"
     packs = replica.num_replicas_in_sync > 1 and not is_tpu
@@ -53,6 +59,13 @@ def sum_and_use(
     sent, own = program(send)(data)
     replica.merge_call(across_replicas, (sent,))
     return own
+
+
+def _with_vectors_joined(sums: Sums) -> Sums:
+    """The same sums. XLA updates all weights whose gradients share a buffer in a few kernels."""
+    vectors = [part for part in sums if part.shape.rank == 1]
+    joined = iter(_unpacked(stored(_packed(vectors)), [part.shape for part in vectors]))
+    return [next(joined) if part.shape.rank == 1 else part for part in sums]
 
 
 def _packed(sums: Sums) -> Tensor:

@@ -5,7 +5,7 @@ import itertools
 import keras
 import tensorflow as tf
 
-from tf_transformer.backend import Tensor
+from tf_transformer.backend.graphs import Tensor
 
 
 class PassSeeds(keras.random.SeedGenerator):
@@ -20,8 +20,14 @@ class PassSeeds(keras.random.SeedGenerator):
         replica = tf.distribute.get_replica_context()
         index = tf.cast(part, tf.int64) * replica.num_replicas_in_sync
         index += tf.cast(replica.replica_id_in_sync_group, tf.int64)
-        self._first = tf.stack([seed * 2**32 + tf.cast(update, tf.int64), index * 2**16])
+        self._seed = tf.stack([seed * 2**32 + tf.cast(update, tf.int64), index])
         self._draws = itertools.count()
 
+    def next_draw(self) -> tuple[Tensor, int]:
+        """The pass's one seed, and a new number, which is a constant and so costs no kernel."""
+        return self._seed, next(self._draws)
+
     def next(self, ordered: bool = True) -> Tensor:
-        return self._first + [0, next(self._draws)]
+        """For Keras' own random layers."""
+        seed, draw = self.next_draw()
+        return seed * [1, 2**12] + [0, draw]

@@ -84,6 +84,7 @@ class Trainer(keras_internals.Model):
             if (all_metrics := keras_internals.compiled_metrics(self)) is not None:
                 logits = tf.zeros([1, 1, self.id_limits.vocab_size])
                 all_metrics.build(tf.zeros([1, 1], tf.int32), logits)
+        devices.warn_of_new_gpus()
         if runtime.too_late_for_onednn and devices.kind(self.distribute_strategy) == "CPU":
             runtime.too_late_for_onednn = False  # Said once.
             logger.warning(

@@ -4,6 +4,7 @@ Recipes: --flagfile=demo.flags, multi30k.flags, multi30k-long.flags, tatoeba.fla
 big.flags, finetune.flags or cmudict.flags.
 """
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,8 @@ def define_flags(flags: Flags) -> None:
     flags.define("test_data", list, None, "The test set, scored once at the end.")
     flags.define("vocabulary", str, None, "A SentencePiece model to use instead of learning one.")
     flags.define("init_from", str, None, "A run or model to go on from, in its shape.")
+    flags.define("dry_run", bool, False, "Print what the run would need, and stop.")
+    flags.define("json", bool, False, "Print the dry run as JSON.")
     flags.define_settings(TransformerConfig, without=("pad_id", "start_id", "end_id"))
     flags.define_settings(TrainingConfig)
     flags.define_settings(DecodingConfig, without=_ONLY_FOR_TRANSLATE)
@@ -38,14 +41,22 @@ def define_flags(flags: Flags) -> None:
 
 
 def run(flags: Flags) -> None:
-    plan = _plan(flags)
+    if flags.json and not flags.dry_run:
+        raise UserError("--json goes with --dry_run. A run writes its own to result.json.")
+    plan = make_plan(flags)
+    if flags.dry_run:
+        from tf_transformer.training.dry_run import forecast
+
+        needs = forecast(plan)
+        print(json.dumps(needs._asdict(), indent=2) if flags.json else needs.summary())
+        return
     from tf_transformer.training.run import train
 
     if result := train(plan):
         print(_summary(result))
 
 
-def _plan(flags: Flags) -> "Plan":
+def make_plan(flags: Flags) -> "Plan":
     from tf_transformer import model_directory
     from tf_transformer.text.vocabulary import Vocabulary
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_transformer.backend import devices
 from tf_transformer.config import TrainingConfig, TransformerConfig
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
@@ -34,14 +35,26 @@ def make_dataset(
     updates = Updates(tokenized, vocabulary, batch_tokens, subword_dropout)
     indices = tf.data.Dataset.range(updates.per_epoch)
     keys = _fresh_seed(seed).flat_map(lambda fresh: indices.map(lambda index: (fresh, index)))
-    return _batches(updates, keys, updates.per_epoch)
+    return _batches(updates, keys, updates.per_epoch, tf.int32)
 
 
 def run_dataset(updates: Updates, seed: int, first_step: int) -> tf.data.Dataset:
-    """Epoch after epoch, beginning after `first_step` updates at no cost."""
+    """Epoch after epoch, beginning after `first_step` updates at no cost.
+
+    The ids are int64, because TensorFlow would leave int32 on the host until the step needs them.
+    """
     steps = tf.data.Dataset.counter(first_step)
     keys = steps.map(lambda n: (epoch_seed(seed, n // updates.per_epoch), n % updates.per_epoch))
-    return _batches(updates, keys, tf.data.INFINITE_CARDINALITY)
+    return _batches(updates, keys, tf.data.INFINITE_CARDINALITY, tf.int64)
+
+
+def on_devices(
+    updates: Updates, seed: int, first_step: int, strategy: tf.distribute.Strategy
+) -> Any:
+    """`run_dataset`, with each replica's rows sent ahead to its device."""
+    with strategy.scope():
+        dataset = run_dataset(updates, seed, first_step)
+    return devices.prefetched(dataset, strategy)
 
 
 def epoch_seed(seed: int, epoch: Any) -> Any:
@@ -64,17 +77,20 @@ def _fresh_seed(seed: int) -> tf.data.Dataset:
     return tf.data.experimental.from_variant(numbers, tf.TensorSpec([], tf.int64)).take(1)
 
 
-def _batches(updates: Updates, keys: tf.data.Dataset, count: int) -> tf.data.Dataset:
+def _batches(
+    updates: Updates, keys: tf.data.Dataset, count: int, dtype: tf.DType
+) -> tf.data.Dataset:
     """The updates that `keys`, pairs of (an epoch's seed, an index), name."""
     replicas = tf.distribute.get_strategy().num_replicas_in_sync
 
     def rows(seed: np.ndarray, index: np.ndarray) -> Sequence[np.ndarray]:
-        key = int(seed), int(index)
-        return updates.rows(updates.pairs(*key), replicas, key)
+        return updates.rows(int(seed), int(index), replicas)
 
     def batch(seed: tf.Tensor, index: tf.Tensor) -> tuple[Any, tf.Tensor]:
         fields = tf.numpy_function(rows, [seed, index], [tf.int32] * 5)
-        *inputs, target_ids = (tf.ensure_shape(field, [None, None]) for field in fields)
+        *inputs, target_ids = (
+            tf.ensure_shape(tf.cast(field, dtype), [None, None]) for field in fields
+        )
         return tuple(inputs), target_ids
 
     # Every worker makes the same update and takes its replicas' rows; there are no files to share.

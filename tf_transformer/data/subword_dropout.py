@@ -12,6 +12,7 @@ from tf_transformer.data.token_cache import TokenizedCorpus
 from tf_transformer.text.vocabulary import Vocabulary
 
 _BYTE = re.compile("<0x[0-9A-F]{2}>")
+_SAMPLE = 500  # Pairs, to see how much they grow.
 
 
 class SubwordDropout:
@@ -21,21 +22,32 @@ class SubwordDropout:
         self.rate = rate
         self._sides = [_halves(vocabulary, target) for target in (False, True)]
 
+    def widened(self, corpus: TokenizedCorpus, widths: np.ndarray) -> np.ndarray:
+        """Widths that most rows of `widths` still fit once they are cut."""
+        generator = np.random.default_rng(0)
+        sample = corpus.take(generator.integers(len(corpus), size=_SAMPLE))
+        cut = self(sample, np.arange(_SAMPLE), np.full(2, corpus.max_length), generator)
+        more = widths * (cut.lengths.sum(0) / sample.lengths.sum(0) - 1)
+        return widths + np.ceil(more + np.sqrt(more)).astype(int)
+
     def __call__(
         self,
         corpus: TokenizedCorpus,
-        pairs: np.ndarray,
+        rows: np.ndarray,
         widths: np.ndarray,
         generator: np.random.Generator,
     ) -> TokenizedCorpus:
-        """Those `pairs`, cut anew. A sentence that would outgrow `widths` stays as it was."""
+        """The pairs, which lie in `rows`, cut anew. A side that outgrows its row stays whole."""
+        spare = np.tile(widths, (rows.max() + 1, 1))
+        np.subtract.at(spare, rows, corpus.lengths)
         sentences = []
-        limits = np.minimum(widths, corpus.max_length)
-        for starts, lengths in zip(corpus.starts[pairs], corpus.lengths[pairs], strict=True):
+        for row, starts, lengths in zip(rows, corpus.starts, corpus.lengths, strict=True):
             for side, (start, length) in enumerate(zip(starts, lengths, strict=True)):
                 whole = corpus.ids[start : start + length].tolist()
                 cut = self._cut(whole, side, generator)
-                sentences.append(cut if len(cut) <= limits[side] else whole)
+                fits = len(cut) <= min(length + spare[row, side], corpus.max_length)
+                sentences.append(cut if fits else whole)
+                spare[row, side] -= len(sentences[-1]) - length
         lengths = np.array([len(ids) for ids in sentences], np.int32).reshape(-1, 2)
         starts = np.cumsum(lengths).reshape(-1, 2) - lengths
         return TokenizedCorpus(np.concatenate(sentences), starts, lengths, 0, corpus.max_length)

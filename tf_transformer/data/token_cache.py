@@ -37,6 +37,9 @@ class TokenizedCorpus:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def take(self, pairs: np.ndarray) -> "TokenizedCorpus":
+        return dataclasses.replace(self, starts=self.starts[pairs], lengths=self.lengths[pairs])
+
 
 def tokenize(
     corpus: Iterable[tuple[str, str]],

@@ -8,10 +8,13 @@ import tensorflow as tf
 
 NEVER = -1e9  # The score of a hypothesis that does not exist.
 
+# Of ids and places in the loop. A GPU would send int32 to the host, and wait, for most ops on it.
+_INDEX = tf.int64
+
 # step(ids, parents, state) gives (log_probabilities [batch, beam, vocabulary], state).
 #   ids [batch, beam, length] are the hypotheses so far, beginning with the start id.
 #   parents [batch, beam] say which of the last call's hypotheses each one continues.
-#   state is any nest of tensors whose first axis is the batch.
+#   Both are int64. state is any nest of tensors whose first axis is the batch.
 Step = Callable[[tf.Tensor, tf.Tensor, Any], tuple[tf.Tensor, Any]]
 
 
@@ -64,16 +67,14 @@ def beam_search(
     batch_size = tf.shape(max_lengths)[0]
     width = tf.maximum(tf.reduce_max(max_lengths), 0) + 1
     shape = (batch_size, beam_size)
-    none = Hypotheses(
-        tf.fill((*shape, width), end_id), tf.zeros(shape, tf.int32), tf.fill(shape, NEVER)
-    )
+    none = Hypotheses(_filled((*shape, width), end_id), _filled(shape, 0), tf.fill(shape, NEVER))
     beams = _Beams(
         sentences=tf.range(batch_size),
         max_lengths=max_lengths,
-        ids=tf.fill((*shape, 1), start_id),
+        ids=_filled((*shape, 1), start_id),
         # All hypotheses begin alike, so only the first may continue.
         log_probabilities=tf.broadcast_to([0.0] + [NEVER] * (beam_size - 1), shape),
-        parents=tf.zeros(shape, tf.int32),
+        parents=_filled(shape, 0),
         finished=none,
         state=state,
     )
@@ -87,16 +88,16 @@ def beam_search(
         # Each hypothesis has one way to end, so twice the beam always holds a beam of others.
         scores, parents, pieces = _best_candidates(beams.log_probabilities, next_piece, beam_size)
         ends = pieces == end_id
-        live, chosen = tf.math.top_k(tf.where(ends, NEVER, scores), beam_size)
+        live, chosen = _top(tf.where(ends, NEVER, scores), beam_size)
 
         # At its cap, every hypothesis ends.
         ending = tf.where(ends, scores, NEVER)[:, :beam_size]
         ending = tf.where(at_cap, beams.log_probabilities + next_piece[:, :, end_id], ending)
-        enders = tf.where(at_cap, tf.range(beam_size), parents[:, :beam_size])
-        filling = [[0, 0], [0, 0], [0, width - length + 1]]
+        enders = tf.where(at_cap, tf.range(beam_size, dtype=_INDEX), parents[:, :beam_size])
+        filling = _filled((tf.shape(enders)[0], beam_size, width - length + 1), end_id)
         new = Hypotheses(
-            tf.pad(_take(beams.ids, enders)[:, :, 1:], filling, constant_values=end_id),
-            tf.fill(tf.shape(enders), length - 1),
+            tf.concat([_take(beams.ids, enders)[:, :, 1:], filling], 2),
+            _filled(tf.shape(enders), length - 1),
             tf.where(ending > NEVER / 2, ending / penalty, NEVER),
         )
         finished = _best_of(beams.finished, new, beam_size)
@@ -123,7 +124,8 @@ def beam_search(
         shape_invariants=tf.nest.map_structure(growing_shape, (beams, none)),
         parallel_iterations=1,
     )
-    return Hypotheses._make(field[:, :n_best] for field in results)
+    ids, lengths, scores = (field[:, :n_best] for field in results)
+    return Hypotheses(tf.cast(ids, tf.int32), tf.cast(lengths, tf.int32), scores)
 
 
 def growing_shape(tensor: tf.Tensor) -> tf.TensorShape:
@@ -136,34 +138,34 @@ def _best_candidates(
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The 2 * beam_size best continuations: their log-probabilities, parents and pieces."""
     each = min(2 * beam_size, next_piece.shape[-1])
-    scores, pieces = _top_k(next_piece, each)
+    scores, pieces = _top_in_chunks(next_piece, each)
     flat = (-1, beam_size * each)
-    scores, best = tf.math.top_k(tf.reshape(so_far[:, :, None] + scores, flat), 2 * beam_size)
+    scores, best = _top(tf.reshape(so_far[:, :, None] + scores, flat), 2 * beam_size)
     return scores, best // each, _take(tf.reshape(pieces, flat), best)
 
 
-def _top_k(values: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """`tf.math.top_k` of [batch, beam, n], ties included, several times faster on a CPU.
+def _top_in_chunks(values: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """`_top` of [batch, beam, n], ties included, several times faster on a CPU.
 
     The best k lie in the k chunks with the best maxima, so only those are searched.
     """
     _, beam_size, n = values.shape
     size = min(range(16, 129), key=lambda size: (-n % size > 0, abs(size - (n / k) ** 0.5)))
     if n < 4 * k * size:
-        return tf.math.top_k(values, k)
+        return _top(values, k)
     if n % size:
         values = tf.pad(values, [[0, 0], [0, 0], [0, -n % size]], constant_values=-math.inf)
     chunks = tf.reshape(values, [-1, math.ceil(n / size), size])
-    best = tf.math.top_k(tf.reduce_max(chunks, 2), k).indices
-    best = -tf.math.top_k(-best, k).values  # In their own order, so that the first of equals wins.
-    scores, places = tf.math.top_k(tf.reshape(_take(chunks, best), [-1, k * size]), k)
+    best = _top(tf.reduce_max(chunks, 2), k)[1]
+    best = -_top(-best, k)[0]  # In their own order, so that the first of equals wins.
+    scores, places = _top(tf.reshape(_take(chunks, best), [-1, k * size]), k)
     pieces = _take(best, places // size) * size + places % size
     return tf.reshape(scores, [-1, beam_size, k]), tf.reshape(pieces, [-1, beam_size, k])
 
 
 def _best_of(old: Hypotheses, new: Hypotheses, count: int) -> Hypotheses:
     both = Hypotheses._make(tf.concat(fields, 1) for fields in zip(old, new, strict=True))
-    best = tf.math.top_k(both.scores, count).indices
+    best = _top(both.scores, count)[1]
     return Hypotheses._make(_take(field, best) for field in both)
 
 
@@ -176,6 +178,16 @@ def _retire(beams: _Beams, results: Hypotheses, done: tf.Tensor) -> tuple[_Beams
         for result, finished in zip(results, beams.finished, strict=True)
     )
     return tf.nest.map_structure(lambda field: tf.gather(field, staying), beams), results
+
+
+def _top(values: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The k largest along the last axis, and their places."""
+    largest, places = tf.math.top_k(values, k)
+    return largest, tf.cast(places, _INDEX)
+
+
+def _filled(shape: Any, value: Any) -> tf.Tensor:
+    return tf.fill(shape, tf.cast(value, _INDEX))
 
 
 def _take(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:

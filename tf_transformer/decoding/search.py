@@ -102,6 +102,6 @@ def _block_repeats(next_piece: tf.Tensor, ids: tf.Tensor, size: int) -> tf.Tenso
     ngrams = tf.gather(ids, tf.range(count)[:, None] + tf.range(size), axis=2)
     latest = tf.pad(ids, [[0, 0], [0, 0], [size - 1, 0]])[:, :, None, length:]
     repeats = tf.where(tf.reduce_all(ngrams[:, :, :, :-1] == latest, 3))
-    pieces = tf.cast(tf.gather_nd(ngrams[:, :, :, -1], repeats), tf.int64)
+    pieces = tf.gather_nd(ngrams[:, :, :, -1], repeats)
     places = tf.concat([repeats[:, :2], pieces[:, None]], 1)
     return tf.tensor_scatter_nd_update(next_piece, places, tf.fill(tf.shape(pieces), NEVER))

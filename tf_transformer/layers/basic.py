@@ -27,7 +27,7 @@ class Dropout(keras.layers.Dropout):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not training or not self.rate:
             return inputs
-        return backend.dropout(inputs, self.rate, self.seed_generator.next())
+        return backend.dropout(inputs, self.rate, self.seed_generator)
 
 
 def _swish(x: Tensor) -> Tensor:

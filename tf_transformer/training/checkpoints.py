@@ -29,6 +29,7 @@ class RunState:
     step: int = 0
     seconds: float = 0.0  # Spent in steps.
     scores: list[tuple[int, float]] = dataclasses.field(default_factory=list)  # (step, BLEU)
+    skipped_updates: int = 0  # For an overflow of float16.
     # Of the last step, for its line of metrics.
     validates: bool = False
     learning_rate: float = 0.0

@@ -17,6 +17,10 @@ logger = logging.getLogger(__name__)
 
 _GROUP = 1_000_003  # Far above the keys that `tf.distribute` counts up for its own collectives.
 _CHUNK = 2**22  # Words that are sent at once.
+_TPU_HINT = (
+    "On a TPU VM, set NEXT_PLUGGABLE_DEVICE_USE_C_API=true, and TF_PLUGGABLE_DEVICE_LIBRARY_PATH "
+    "to the path of libtpu.so."
+)
 
 
 class Cluster:
@@ -97,12 +101,9 @@ def make_strategy(config: TrainingConfig) -> tf.distribute.Strategy:
             tf.tpu.experimental.initialize_tpu_system(resolver)
         except (ValueError, RuntimeError, ImportError, tf.errors.OpError) as error:
             cause = str(error).partition("\n")[0]
-            raise UserError(f"--tpu={config.tpu} cannot be reached: {cause}") from None
+            raise UserError(f"--tpu={config.tpu} cannot be reached: {cause}\n{_TPU_HINT}") from None
         return tf.distribute.TPUStrategy(resolver)
-    if config.strategy == "multi_worker" or (
-        config.strategy == "auto" and os.environ.get("TF_CONFIG", "{}") not in ("", "{}")
-    ):
-        _check_tf_config()
+    if count_workers(config):
         if config.cpu_replicas:
             raise UserError("--cpu_replicas is for one process; unset TF_CONFIG or omit it.")
         logger.info("Waiting for the other workers.")
@@ -125,6 +126,17 @@ def make_strategy(config: TrainingConfig) -> tf.distribute.Strategy:
     if config.strategy == "mirrored" or len(tf.config.get_visible_devices("GPU")) > 1:
         return tf.distribute.MirroredStrategy()
     return tf.distribute.get_strategy()
+
+
+def count_workers(config: TrainingConfig) -> int:
+    """Those that TF_CONFIG names, without meeting them; 0 for a run of one process."""
+    is_set = os.environ.get("TF_CONFIG", "{}") not in ("", "{}")
+    if config.tpu or not (
+        config.strategy == "multi_worker" or config.strategy == "auto" and is_set
+    ):
+        return 0
+    _check_tf_config()
+    return sum(map(len, json.loads(os.environ["TF_CONFIG"])["cluster"].values()))
 
 
 def logical_cpus(count: int) -> list[str]:

@@ -74,7 +74,9 @@ def read_text(plan: Plan) -> Text:
     return Text(prepared, validation, test, test_data.name if test_data else "")
 
 
-def settle_model(plan: Plan, text: Text, run: RunDirectory, cluster: Cluster) -> Description:
+def agree_on_description(
+    plan: Plan, text: Text, run: RunDirectory, cluster: Cluster
+) -> Description:
     """Checks the plan against the run so far, and gives all workers the run's vocabulary."""
     identity = plan.model.architecture | {
         "optimizer": plan.training.optimizer,

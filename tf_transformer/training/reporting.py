@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import json
 import logging
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -52,9 +53,11 @@ class Reporter:
         with contextlib.nullcontext() if self._bar.disable else self._bar:
             yield
 
-    def show(self, record: dict[str, Any], progress: float, seconds_left: float | None) -> None:
-        status = _status(record, seconds_left)
-        self._bar.update(self._task, completed=progress, description=status, step=record["step"])
+    def advance(self, step: int, progress: float) -> None:
+        self._bar.update(self._task, completed=progress, step=step)
+
+    def show(self, record: dict[str, Any], seconds_left: float | None) -> None:
+        self._bar.update(self._task, description=_status(record, seconds_left))
 
     def write(self, record: dict[str, Any], seconds_left: float | None) -> None:
         with self._run.metrics.open("a") as file:
@@ -62,7 +65,7 @@ class Reporter:
         # On a full disk, the checkpoint that fails next has the message to give.
         with contextlib.suppress(tf.errors.OpError), self._tensorboard.as_default(record["step"]):
             for name in record.keys() - {"step"}:
-                tf.summary.scalar(name, record[name])
+                tf.summary.scalar(name, math.nan if record[name] is None else record[name])
             self._tensorboard.flush()
         if self._bar.disable:
             logger.info(f"step {record['step']:,}: {_status(record, seconds_left)}")
@@ -74,7 +77,12 @@ class Reporter:
 
 
 def _status(record: dict[str, Any], seconds_left: float | None) -> str:
-    status = f"loss {record['loss']:.3f}, {record['tokens_per_second']:,.0f} tokens/s"
+    status = (
+        f"loss {math.nan if record['loss'] is None else record['loss']:.3f}, "
+        f"{record['tokens_per_second']:,.0f} tokens/s, {record['tflops']:.3g} TFLOP/s"
+    )
+    if skipped := record.get("skipped_updates"):
+        status += f", {skipped:,} skipped"
     if seconds_left is None:
         return status
     return f"{status}, {datetime.timedelta(seconds=round(max(seconds_left, 0)))} left"

@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from tf_transformer import files, interop
 from tf_transformer.backend import devices
-from tf_transformer.config import TrainingConfig
-from tf_transformer.data.dataset import run_dataset
+from tf_transformer.config import MOST_AT_ONCE, TrainingConfig
+from tf_transformer.data.dataset import on_devices
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
 from tf_transformer.errors import UserError
@@ -22,19 +22,17 @@ from tf_transformer.evaluation import scores
 from tf_transformer.model import Transformer, storage
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model_directory import CONFIG, WEIGHTS, sha256
-from tf_transformer.training import checkpoints, schedule, trial
+from tf_transformer.training import checkpoints, costs, schedule, trial
 from tf_transformer.training.checkpoints import RunState
 from tf_transformer.training.cluster import Cluster, choose_lanes, make_strategy
-from tf_transformer.training.plan import Plan, Text, read_text, settle_model
+from tf_transformer.training.plan import Plan, Text, agree_on_description, read_text
+from tf_transformer.training.profiler import Profiler
 from tf_transformer.training.reporting import Reporter
 from tf_transformer.training.run_directory import RunDirectory
 from tf_transformer.training.supervisor import Chief, Supervisor
 from tf_transformer.training.validation import Validator
 
 logger = logging.getLogger(__name__)
-
-# Tokens, without --device_tokens. A CPU that runs out of memory is killed without a message.
-_MOST_AT_ONCE = 8192
 
 
 def train(plan: Plan) -> dict[str, Any]:
@@ -46,8 +44,9 @@ def train(plan: Plan) -> dict[str, Any]:
         stack.enter_context(_explaining_failures(config, cluster))
         cluster.on_chief(lambda: stack.enter_context(run.claimed()))
         _warn_of_no_gpu(config, cluster)
+        devices.warn_of_new_gpus()
         text = read_text(plan)
-        description = settle_model(plan, text, run, cluster)
+        description = agree_on_description(plan, text, run, cluster)
         corpus = tokenize(
             text.prepared.train,
             description.vocabulary,
@@ -57,24 +56,30 @@ def train(plan: Plan) -> dict[str, Any]:
         updates = Updates(
             corpus, description.vocabulary, config.batch_tokens, config.subword_dropout
         )
-        model = _new_model(plan, cluster.strategy, cpu_lanes)
+        model, rate = new_model(plan, cluster.strategy, cpu_lanes)
         state = _resume(model, run, cluster)
         logger.info(_overview(model, updates, cluster))
 
         chief = None
         if cluster.is_chief:
             validator = Validator(description, text.validation, run.model)
-            chief = Chief(run, validator, Reporter(run, state.step))
-        supervisor = Supervisor(model, config, state, cluster, chief)
+            profiler = stack.enter_context(Profiler(config.profiled, run.logs, state.step))
+            flops = costs.flops_per_target_token(model, corpus.lengths)
+            chief = Chief(run, validator, Reporter(run, state.step), profiler, flops)
+        supervisor = Supervisor(model, rate, config, state, cluster, chief)
         if state.step:
             supervisor.review()
         elif plan.init_from:
             supervisor.save()  # A run that has a model must have a checkpoint.
             logger.info(f"Before training: validation BLEU {supervisor.validate().bleu:.2f}.")
         if not supervisor.is_finished:
-            if config.is_long if config.trial is None else config.trial:
-                trial.try_largest_batch(model, updates, config.seed)
-                cluster.on_chief(lambda: trial.try_the_end(model, supervisor.chief, config))
+            tries_all = config.is_long if config.trial is None else config.trial
+            if tries_all or (config.trial is None and model.xla == "step"):
+                trial.try_each_shape(model, updates, config.seed, cluster)
+            if tries_all:
+                cluster.on_chief(
+                    lambda: trial.try_validation_and_export(model, supervisor.chief, config)
+                )
             _fit(model, updates, supervisor)
         result: dict[str, Any] = {}
         # The other workers wait: TensorFlow ends a process whose peer has gone.
@@ -82,27 +87,30 @@ def train(plan: Plan) -> dict[str, Any]:
         return result
 
 
-def _new_model(plan: Plan, strategy: tf.distribute.Strategy, cpu_lanes: int) -> Transformer:
+def new_model(
+    plan: Plan, strategy: tf.distribute.Strategy, cpu_lanes: int = 1
+) -> tuple[Transformer, schedule.RunSchedule]:
+    """The plan's model, ready for `fit`, and its learning rate."""
     config = plan.training
     precision = devices.choose_precision(config.precision, strategy)
     policy = precision if precision == "float32" else f"mixed_{precision}"
     start = storage.load_model(plan.init_from)[0].get_weights() if plan.init_from else None
-    is_large = config.batch_tokens > _MOST_AT_ONCE * strategy.num_replicas_in_sync
     keras.utils.set_random_seed(config.seed)
     with strategy.scope():
         model = Transformer(plan.model, dtype=policy, name="transformer")
+        rate = schedule.RunSchedule(config, plan.model.d_model)
         model.compile(
-            schedule.make_optimizer(config),
+            schedule.make_optimizer(config, rate),
             SmoothedCrossEntropy(config.label_smoothing),
             jit_compile=config.jit_compile,
-            device_tokens=config.device_tokens or (_MOST_AT_ONCE if is_large else None),
+            device_tokens=config.tokens_at_once(strategy.num_replicas_in_sync),
             cpu_lanes=cpu_lanes,
         )
     model.dropout_seed = config.seed
     model.build_optimizer()
     if start:
         model.set_weights(start)
-    return model
+    return model, rate
 
 
 def _resume(model: Transformer, run: RunDirectory, cluster: Cluster) -> RunState:
@@ -115,8 +123,7 @@ def _resume(model: Transformer, run: RunDirectory, cluster: Cluster) -> RunState
 
 def _fit(model: Transformer, updates: Updates, supervisor: Supervisor) -> None:
     state, is_chief = supervisor.state, supervisor.cluster.is_chief
-    with model.distribute_strategy.scope():
-        dataset = run_dataset(updates, supervisor.config.seed, state.step)
+    dataset = on_devices(updates, supervisor.config.seed, state.step, model.distribute_strategy)
     showing = supervisor.chief.reporter.showing() if is_chief else contextlib.nullcontext()
     with supervisor.catching_signals(), showing:
         model.fit(dataset, steps_per_epoch=2**62, callbacks=[supervisor], verbose=0)
@@ -130,7 +137,7 @@ def _fit(model: Transformer, updates: Updates, supervisor: Supervisor) -> None:
 
 def _finish(plan: Plan, text: Text, supervisor: Supervisor) -> dict[str, Any]:
     """Chooses between the best and the averaged model, then scores and exports the choice."""
-    run, validator, _ = supervisor.chief
+    run, validator, *_ = supervisor.chief
     steps = run.checkpoints.average_into(validator.model, supervisor.steps_to_average())
     if len(steps) > 1:
         bleu = validator.validate_and_keep(steps).bleu
@@ -178,7 +185,8 @@ def _warn_of_no_gpu(config: TrainingConfig, cluster: Cluster) -> None:
     logger.warning(
         f"\n{rule}\nNO GPU WAS FOUND. This long run will train on the CPU.\n"
         "If this machine has GPUs, stop now and run: pip install 'tensorflow[and-cuda]'\n"
-        f"TF_CPP_MIN_LOG_LEVEL=0 shows why TensorFlow does not see them.\n{rule}"
+        "To see which library TensorFlow misses, run with\n"
+        f"TF_CPP_MIN_LOG_LEVEL=0 TF_CPP_VMODULE=dso_loader=1\n{rule}"
     )
 
 
@@ -208,7 +216,7 @@ def _explaining_failures(config: TrainingConfig, cluster: Cluster) -> Iterator[N
     except tf.errors.ResourceExhaustedError as error:
         if "No space left" in error.message or "quota" in error.message:
             raise UserError("The disk is full. Make room; the same command resumes.") from None
-        half = max((config.device_tokens or min(config.batch_tokens, _MOST_AT_ONCE)) // 2, 1)
+        half = max((config.device_tokens or min(config.batch_tokens, MOST_AT_ONCE)) // 2, 1)
         raise UserError(
             f"The device ran out of memory. Run again with --device_tokens={half} or less: "
             "gradients then accumulate over smaller pieces, and each update stays the same."

@@ -1,4 +1,4 @@
-"""The callback that turns `model.fit` into a run: rate, budget, checkpoints and validation."""
+"""The callback that turns `model.fit` into a run: budget, checkpoints and validation."""
 
 import contextlib
 import logging
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from tf_transformer.backend.totals import Totals
 from tf_transformer.config import TrainingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation.curves import plot_curves
@@ -19,11 +20,14 @@ from tf_transformer.model import Transformer
 from tf_transformer.training import checkpoints, schedule
 from tf_transformer.training.checkpoints import RunState
 from tf_transformer.training.cluster import Cluster
+from tf_transformer.training.profiler import Profiler
 from tf_transformer.training.reporting import Reporter, read_metrics
 from tf_transformer.training.run_directory import RunDirectory
 from tf_transformer.training.validation import Validation, Validator
 
 logger = logging.getLogger(__name__)
+
+_SIGNALS = ("SIGINT", "SIGTERM", "SIGUSR1")  # SLURM can send the last before it preempts a job.
 
 
 class Chief(NamedTuple):
@@ -32,18 +36,24 @@ class Chief(NamedTuple):
     run: RunDirectory
     validator: Validator
     reporter: Reporter
+    profiler: Profiler
+    flops_per_token: float
 
 
 class Supervisor(keras.callbacks.Callback):
     """After a step comes its checkpoint, and only then its review: validation and metrics.
 
     So a signal never waits for a validation before the run is safe. A resumed run reviews its
-    checkpoint's step again, and goes on as if it had never stopped.
+    checkpoint's step again, and goes on as if it had never stopped. Between logged steps it only
+    counts, and never waits for a device.
     """
+
+    reads_batch_logs = False
 
     def __init__(
         self,
         model: Transformer,
+        rate: schedule.RunSchedule,
         config: TrainingConfig,
         state: RunState,
         cluster: Cluster,
@@ -53,8 +63,11 @@ class Supervisor(keras.callbacks.Callback):
         self.set_model(model)
         self.config, self.state, self.cluster, self._chief = config, state, cluster, chief
         self.signal = 0  # The signal that stopped the run, on any worker.
-        self._received = 0
-        self._saved_step = self._first_step = state.step
+        self._rate, self._received = rate, 0
+        self._saved_step = self._first_step = self._collected_step = state.step
+        self._first_line = (state.step // config.log_steps + 1) * config.log_steps
+        self._uncollected_seconds = 0.0
+        self._set_pace()
 
     @property
     def chief(self) -> Chief:
@@ -68,7 +81,7 @@ class Supervisor(keras.callbacks.Callback):
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM stop the run after this step. A second Ctrl-C stops it at once."""
+        """These stop the run after this step. A second Ctrl-C stops it at once."""
 
         def note(number: int, frame: Any) -> None:
             if self._received == number == signal.SIGINT:
@@ -76,7 +89,7 @@ class Supervisor(keras.callbacks.Callback):
             self._received = number
 
         may_catch = threading.current_thread() is threading.main_thread()
-        caught = (signal.SIGINT, signal.SIGTERM) if may_catch else ()
+        caught = [getattr(signal, name) for name in _SIGNALS if may_catch and hasattr(signal, name)]
         previous = {number: signal.signal(number, note) for number in caught}
         try:
             yield
@@ -86,29 +99,31 @@ class Supervisor(keras.callbacks.Callback):
             self.signal = self.signal or self._received
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        step, most = self.state.step, self.config.steps_per_execution
+        self.model.steps_per_execution = next(
+            count for count in range(1, most + 1) if count == most or self._waits_at(step + count)
+        )
+        if self.cluster.is_chief:
+            self.chief.profiler.before(step + 1)
         self._began = time.perf_counter()
-        rate = schedule.learning_rate(self.config, self.model.config.d_model, self.state)
-        self.model.optimizer.learning_rate = self.state.learning_rate = rate
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        state, report = self.state, self.model.last_step
-        state.step += 1
-        if not math.isfinite(report.loss):
-            raise self._diverged("The loss")
+        state = self.state
+        state.step += self.model.steps_per_execution
+        totals = self.model.take_totals() if self._waits_at(state.step) else None
         seconds = self._agree(time.perf_counter() - self._began)
-        state.loss += report.loss * report.tokens
-        state.tokens += report.tokens
-        state.micro_batches = math.ceil(report.micro_batches)
-        state.tokens_per_second = report.tokens / seconds
-        if state.step > self._first_step + 1:  # A process's first step is mostly tracing.
+        self._uncollected_seconds += seconds
+        if self._collected_step > self._first_step:  # A process's first step is mostly tracing.
             state.seconds += seconds
-            state.timed_seconds += seconds
-            state.timed_tokens += report.tokens
-            state.tokens_per_second = state.timed_tokens / state.timed_seconds
         state.validates = self._validation_is_due()
+        if totals or self.signal or state.validates:
+            self._collect(totals or self.model.take_totals())
+        if self.cluster.is_chief:
+            self.chief.profiler.after(state.step)
+            self.chief.reporter.advance(state.step, schedule.progress(self.config, state))
         if self.signal or state.validates:
             self.save()
-        if not self.signal:
+        if not self.signal and self._collected_step == state.step:
             self.review()
         self.model.stop_training = bool(self.signal) or self.is_finished
 
@@ -140,6 +155,43 @@ class Supervisor(keras.callbacks.Callback):
     def steps_to_average(self) -> list[int]:
         return [step for step, _ in self.state.scores[-self.config.average_checkpoints :]]
 
+    def _waits_at(self, step: int) -> bool:
+        """Whether the host is known beforehand to need this step's results."""
+        config, own = self.config, step - self._first_step
+        if config.train_minutes:  # The rate needs a pace before the first line is logged.
+            edge = step < self._first_line and own.bit_count() == 1
+        else:
+            edge = step == config.train_steps
+        profile = config.profiled and step in (config.profiled.start - 1, config.profiled[-1])
+        regular = step % config.log_steps == 0 or step % config.checkpoint_steps == 0
+        return own == 1 or edge or regular or bool(profile)
+
+    def _collect(self, totals: Totals) -> None:
+        """Takes in what the steps since the last call have left on the devices."""
+        state, optimizer = self.state, self.model.optimizer
+        if not math.isfinite(totals.loss):
+            raise self._diverged("The loss is not finite")
+        if totals.skipped_updates and float(optimizer.dynamic_scale) < 1:
+            raise self._diverged("Float16 keeps overflowing")
+        state.skipped_updates += round(totals.skipped_updates)
+        state.loss += totals.loss
+        state.tokens += totals.tokens
+        state.micro_batches = math.ceil(self.model.last_step.micro_batches)
+        state.tokens_per_second = totals.tokens / self._uncollected_seconds
+        if self._collected_step > self._first_step:
+            state.timed_seconds += self._uncollected_seconds
+            state.timed_tokens += totals.tokens
+            state.tokens_per_second = state.timed_tokens / state.timed_seconds
+        state.learning_rate = float(self._rate(max(int(optimizer.iterations) - 1, 0)))
+        self._collected_step, self._uncollected_seconds = state.step, 0.0
+        self._set_pace()
+
+    def _set_pace(self) -> None:
+        used = schedule.progress(self.config, self.state)
+        if self.config.train_minutes:
+            each = used / max(self.state.step - 1, 1)
+            self._rate.set_pace(int(self.model.optimizer.iterations), used, each)
+
     def _validation_is_due(self) -> bool:
         used_up = schedule.progress(self.config, self.state) >= 1
         return used_up or self.state.step % self.config.checkpoint_steps == 0
@@ -147,7 +199,7 @@ class Supervisor(keras.callbacks.Callback):
     def _agree(self, seconds: float) -> float:
         """All workers take the chief's clock, and stop if any of them got a signal."""
         mine = [round(seconds * 1e9) * self.cluster.is_chief]
-        mine += [self._received == signal.SIGINT, self._received == signal.SIGTERM]
+        mine += [self._received == signal.SIGINT, self._received not in (0, signal.SIGINT)]
         nanoseconds, interrupted, terminated = self.cluster.sum(mine).tolist()
         self.signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
         return nanoseconds / 1e9
@@ -155,7 +207,7 @@ class Supervisor(keras.callbacks.Callback):
     def _write_checkpoint(self) -> None:
         values = checkpoints.snapshot(self.model)
         if not all(np.isfinite(value).all() for value in values.values()):
-            raise self._diverged("A weight")
+            raise self._diverged("A weight is not finite")
         try:
             self.chief.run.checkpoints.save(values, self.state)
         except OSError as error:
@@ -170,17 +222,20 @@ class Supervisor(keras.callbacks.Callback):
         state, chief = self.state, self.chief
         record = {
             "step": state.step,
-            "loss": state.loss / state.tokens,
+            "loss": state.loss / state.tokens if state.tokens else None,  # All overflowed.
             "learning_rate": state.learning_rate,
             "tokens_per_second": round(state.tokens_per_second, 1),
+            "tflops": float(f"{state.tokens_per_second * chief.flops_per_token / 1e12:.4g}"),
             "replicas": self.cluster.strategy.num_replicas_in_sync,
             "micro_batches": state.micro_batches,
             "seconds": round(state.seconds, 3),
             **scores,
         }
+        if self.model.compute_dtype == "float16":
+            record["skipped_updates"] = state.skipped_updates
         progress = schedule.progress(self.config, state)
         left = state.seconds * (1 / progress - 1) if state.seconds else None
-        chief.reporter.show(record, progress, left)
+        chief.reporter.show(record, left)
         if logs:
             chief.reporter.write(record, left)
         if scores:
@@ -191,6 +246,6 @@ class Supervisor(keras.callbacks.Callback):
         saved = self._saved_step
         kept = f"The checkpoint of step {saved} is kept" if saved else "No checkpoint was made yet"
         return UserError(
-            f"{what} is not finite at step {self.state.step}. {kept}. Go on with a lower "
+            f"{what} at step {self.state.step}. {kept}. Go on with a lower "
             "--learning_rate, more --warmup_steps, --clip_norm=1 or --precision=float32."
         )

@@ -2,30 +2,68 @@
 
 import logging
 
+import tensorflow as tf
+
 from tf_transformer import files, interop
+from tf_transformer.backend.keras_internals import replacing
 from tf_transformer.config import TrainingConfig
-from tf_transformer.data.dataset import epoch_seed, run_dataset
+from tf_transformer.data.dataset import epoch_seed, on_devices
 from tf_transformer.data.updates import Updates
+from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
 from tf_transformer.model import Transformer
 from tf_transformer.training import checkpoints
+from tf_transformer.training.cluster import Cluster
 from tf_transformer.training.supervisor import Chief
 from tf_transformer.translator import BATCH_SIZE
 
 logger = logging.getLogger(__name__)
 
 
-def try_largest_batch(model: Transformer, updates: Updates, seed: int) -> None:
-    """Takes a real step on the update with the widest rows, and takes it back."""
-    logger.info("Trial: the largest batch.")
+def try_each_shape(model: Transformer, updates: Updates, seed: int, cluster: Cluster) -> None:
+    """Takes a real step on each shape of batch, which XLA then has compiled, and takes them back.
+
+    Where a device runs out of memory, it gets half as many tokens at once from then on.
+    """
+    strategy, epoch = model.distribute_strategy, epoch_seed(seed, 0)
+    indices = updates.one_of_each_shape(epoch)
+    shapes = [updates.rows(epoch, index, strategy.num_replicas_in_sync) for index in indices]
+    named = ", ".join("{} x {}".format(*fields[-1].shape) for fields in shapes)
+    logger.info(f"Trial: the largest batch, and each other shape ({named}).")
+    rows, width = shapes[0][0].shape[0], max(field.shape[1] for field in shapes[0])
     before = checkpoints.snapshot(model)
-    with model.distribute_strategy.scope():
-        largest = run_dataset(updates, seed, updates.widest(epoch_seed(seed, 0)))
-    model.fit(largest, steps_per_epoch=1, verbose=0)
+    with replacing([(model, "steps_per_execution", 1)]):
+        while True:
+            try:
+                for index in indices:
+                    batches = on_devices(updates, seed, index, strategy)
+                    model.fit(batches, steps_per_epoch=1, verbose=0)
+                break
+            except tf.errors.ResourceExhaustedError:
+                whole = rows // strategy.num_replicas_in_sync * width
+                at_once = min(model.device_tokens or whole, whole)
+                if cluster.workers > 1:  # The others would wait for this one.
+                    raise
+                if at_once < 2 * width:
+                    raise UserError(
+                        "The device ran out of memory, even with one row at a time. Give a "
+                        "smaller model or --max_length, or stop what else is using the device."
+                    ) from None
+                _use_less_memory(model, at_once // 2)
     checkpoints.restore(model, before)
+    model.take_totals()
 
 
-def try_the_end(model: Transformer, chief: Chief, config: TrainingConfig) -> None:
+def _use_less_memory(model: Transformer, device_tokens: int) -> None:
+    logger.warning(
+        f"The device ran out of memory, so the run goes on with --device_tokens={device_tokens}. "
+        "Gradients accumulate over smaller pieces, and each update stays the same."
+    )
+    model.device_tokens = device_tokens
+    model.make_train_function(force=True)
+
+
+def try_validation_and_export(model: Transformer, chief: Chief, config: TrainingConfig) -> None:
     """Validates and scores the longest sentences, and exports to a directory that is removed."""
     logger.info("Trial: validation, scoring and export.")
     validator = chief.validator
