@@ -51,7 +51,7 @@ class CopyingEngine(Engine):
 def measure(directory):
     """Runs the command in this process, and prints its seconds and megabytes."""
     engine = CopyingEngine(Vocabulary.load(directory / "vocabulary.model"))
-    formats.load = lambda path: engine
+    formats.load = lambda *_, **__: engine
     run_command("translate", ["--model=copy", f"--input={os.devnull}"])
     start = time.process_time()
     flags = ["--model=copy", f"--input={directory / 'input.txt'}", f"--output={os.devnull}"]

@@ -24,6 +24,9 @@ class TransformerConfig(Settings):
     d_v: int | None = setting(
         None, "Width of a head's values; by default d_model / num_heads.", minimum=1
     )
+    num_kv_heads: int | None = setting(
+        None, "Heads of keys and values, each shared by a group; by default num_heads.", minimum=1
+    )
     attention: str = setting(
         "scaled_dot_product",
         "How a query is compared with a key.",
@@ -34,17 +37,37 @@ class TransformerConfig(Settings):
     )
     positions: str = setting(
         "sinusoids",
-        "The paper's sinusoids; a learned vector for each of max_length positions; or Marian's "
-        "order of the sinusoids.",
-        choices=("sinusoids", "learned", "sines_then_cosines"),
+        "The paper's sinusoids; a learned vector for each of max_length positions; Marian's "
+        "order of the sinusoids; a learned bias in self-attention for each bucket of distances; "
+        "or rotated queries and keys.",
+        choices=("sinusoids", "learned", "sines_then_cosines", "relative", "rotary"),
     )
+    relative_buckets: int = setting(32, "Buckets of distances, for relative positions.", minimum=4)
+    relative_max_distance: int = setting(
+        128, "The distance from which on relative positions share the last bucket.", minimum=3
+    )
+    embedding_scale: float | None = setting(
+        None, "Multiplies the embeddings; by default sqrt(d_model).", above=0
+    )
+    logit_scale: float = setting(1.0, "Multiplies the logits, before any bias.", above=0)
+    tie_output: bool = setting(True, "Use the embeddings as the output projection too.")
+    use_bias: bool = setting(True, "Give attention and the feed-forward networks biases.")
     output_bias: bool = setting(False, "Add a learned bias to the logits.")
     dropout: float = setting(
         0.1, "Dropout on each sub-layer's output and on the embeddings.", minimum=0, below=1
     )
     norm_first: bool = setting(False, "Normalise before each sub-layer (pre-norm), not after.")
+    norm: str = setting(
+        "layer", "LayerNorm, or RMSNorm, which neither centres nor shifts.",
+        choices=("layer", "rms"),
+    )  # fmt: skip
     activation: str = setting(
-        "relu", "Activation of the feed-forward networks.", choices=("relu", "gelu", "swish")
+        "relu",
+        "Activation of the feed-forward networks. gelu_tanh is GELU's approximation by tanh.",
+        choices=("relu", "gelu", "gelu_tanh", "swish"),
+    )
+    gated: bool = setting(
+        False, "Multiply the feed-forward activation by a second projection, as in SwiGLU."
     )
     layer_norm_epsilon: float = setting(1e-6, "Added to the variance in LayerNorm.", above=0)
     max_length: int = setting(
@@ -64,6 +87,18 @@ class TransformerConfig(Settings):
             )
         if self.d_model % 2:
             raise UserError(f"d_model must be even, for sines and cosines, not {self.d_model}.")
+        if self.num_heads % (self.num_kv_heads or 1):
+            raise UserError(
+                f"num_heads ({self.num_heads}) must be a multiple of num_kv_heads "
+                f"({self.num_kv_heads})."
+            )
+        if self.positions == "rotary" and (d_k := self.d_k or self.d_model // self.num_heads) % 2:
+            raise UserError(f"Rotary positions turn pairs, so d_k must be even, not {d_k}.")
+        if self.relative_max_distance <= self.relative_buckets // 2:
+            raise UserError(
+                f"relative_max_distance ({self.relative_max_distance}) must be more than half of "
+                f"relative_buckets ({self.relative_buckets})."
+            )
         for name in ("pad_id", "start_id", "end_id"):
             if getattr(self, name) >= self.vocab_size:
                 raise UserError(

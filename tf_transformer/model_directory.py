@@ -10,6 +10,7 @@ from tf_transformer import __version__, files
 from tf_transformer.config import DecodingConfig, TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.text.paired_vocabulary import PairedVocabulary
+from tf_transformer.text.prefixes import Prefixes
 from tf_transformer.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
@@ -46,7 +47,7 @@ class Description:
             "languages": self.languages._asdict(),
             "decoding": self.decoding.to_dict(),
             "training": self.training,
-            "vocabulary": self.vocabulary.LAYOUT,
+            "vocabulary": self.vocabulary.LAYOUT | self.vocabulary.options,
             "sha256": {name: sha256(directory / name) for name in checked},
         }
         (directory / CONFIG).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
@@ -60,9 +61,8 @@ class Description:
         try:
             content = json.loads(path.read_bytes())
             _check_version(content["format_version"])
-            kinds = [k for k in (Vocabulary, PairedVocabulary) if content["vocabulary"] == k.LAYOUT]
-            if not kinds:
-                raise UserError("its kind of vocabulary needs a newer tf_transformer.")
+            kind, options = _kind_of_vocabulary(dict(content["vocabulary"]))
+            prefixes = Prefixes(**options.pop("prefixes", {}))
             config = TransformerConfig.from_dict(content["model"])
             languages = Languages(**content["languages"])
             decoding = DecodingConfig.from_dict(content["decoding"])
@@ -81,7 +81,9 @@ class Description:
                     f"{directory / name} is damaged: it does not match its checksum in {CONFIG}. "
                     "Copy the whole model again."
                 )
-        vocabulary = kinds[0].read(directory)
+        vocabulary = kind.read(directory, **options)
+        if prefixes:
+            vocabulary = vocabulary.with_prefixes(prefixes)
         vocabulary.check_fits(config)
         return cls(config, vocabulary, languages, decoding, training)
 
@@ -101,6 +103,15 @@ def find(path: files.PathLike) -> Path:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _kind_of_vocabulary(entry: dict[str, Any]) -> tuple[type[Vocabulary], dict[str, Any]]:
+    """The class whose files `entry` names, and the options beside them."""
+    for kind, own_option in ((Vocabulary, "special_ids"), (PairedVocabulary, "moses")):
+        options = {name: entry[name] for name in ("prefixes", own_option) if name in entry}
+        if entry == kind.LAYOUT | options:
+            return kind, options
+    raise UserError("its kind of vocabulary needs a newer tf_transformer.")
 
 
 def _check_version(version: Any) -> None:

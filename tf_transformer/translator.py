@@ -10,7 +10,7 @@ from typing import Any, Self
 from tf_transformer import files, formats
 from tf_transformer.errors import UserError
 from tf_transformer.formats.engine import Engine, Hypothesis, Languages
-from tf_transformer.text import protected, sentences
+from tf_transformer.text import protected, sentences, unknown
 from tf_transformer.text.lines import LINE_LIMIT, clean
 from tf_transformer.text.segments import Segment, Segmenter
 from tf_transformer.text.vocabulary import Vocabulary
@@ -20,6 +20,7 @@ BATCH_SIZE = 64
 # A batch holds at most this many pieces, padding included, for each sentence of `batch_size`.
 _PIECES_PER_SENTENCE = 32
 _WARNINGS_OF_A_KIND = 5
+_CHARACTERS_SHOWN = 40
 _NOTHING = Hypothesis("", -math.inf, False)  # For a search in which every score was NaN.
 
 _logger = logging.getLogger(__name__)
@@ -53,9 +54,13 @@ class Translator:
         return translator
 
     @classmethod
-    def load(cls, path: files.PathLike) -> Self:
-        """Opens a run, a model directory or an export."""
-        return cls.from_engine(formats.load(path))
+    def load(cls, path: files.PathLike, target_lang: str | None = None) -> Self:
+        """Opens a run, a model directory, an export, or a Hub id such as `google-t5/t5-small`.
+
+        A Hub id is imported into the user's cache on first use. `target_lang` chooses among the
+        languages of a model that has several.
+        """
+        return cls.from_engine(formats.load(path, target_lang))
 
     def save(self, path: files.PathLike, *, float16: bool = False) -> None:
         """Writes a model directory. `float16` halves its size."""
@@ -126,7 +131,12 @@ class Job:
         self._batch_size = batch_size
         self._limit = engine.config.max_length - 1
         language = source_lang or engine.languages.source
-        room = self._limit - bool(engine.vocabulary.tags)
+        # A sentence is counted with the default prefix, and its line may ask for a longer one.
+        vocabulary = engine.vocabulary
+        prefixes = (vocabulary.prefixes.default, *vocabulary.tags)
+        lengths = [len(vocabulary.prefix_ids(prefix)) for prefix in prefixes]
+        room = self._limit - (max(lengths) - lengths[0])
+        self._tags_needed = frozenset() if vocabulary.prefixes.default else vocabulary.tags
         self._segment = Segmenter(self._count, room, split=split_sentences, language=language)
         self._seeds = random.Random(self.decoding.seed)
         self._cap_advice = "extra_length raises the cap"
@@ -134,9 +144,11 @@ class Job:
             self._cap_advice += f", but the model has learned positions for {longest} pieces only"
         self._lines_done = 0
         self._warned: dict[str, int] = {}
+        self._restored: dict[str, unknown.Restored] = {}  # The best, for each source of this call.
 
     def translate(self, lines: Iterable[str]) -> list[list[Hypothesis]]:
         """The hypotheses of the text's next lines."""
+        self._restored.clear()
         tagged = list(map(self._engine.vocabulary.split_tag, self._cleaned(lines, "lines")))
         divided = [self._segment(line.lstrip() if tag else line, tag) for tag, line in tagged]
         translated = iter(self._translate_segments([part for line in divided for part in line]))
@@ -145,7 +157,7 @@ class Job:
             parts = [next(translated) for _ in segments]
             found = self._combine(parts)
             self._lines_done += 1
-            if line and not tag and (tags := self._engine.vocabulary.tags):
+            if line and not tag and (tags := self._tags_needed):
                 self._warn(f"it does not begin with one of the model's tags, such as {min(tags)}.")
             if any(part.was_cut for part in segments):
                 self._warn(
@@ -157,6 +169,7 @@ class Job:
                 for part, (best, *_) in zip(segments, parts, strict=True)
             ):
                 self._warn("the model gave no text for a sentence.")
+            self._warn_of_unknown_characters(segments)
             if found[0].truncated:
                 self._warn(
                     "the translation hit its length cap, so it is unfinished or repeats itself. "
@@ -244,10 +257,13 @@ class Job:
                 decoding = decoding.replace(seed=self._seeds.randrange(2**31))
             answers = self._engine.translate([sources[index] for index in batch], decoding)
             for index, found in zip(batch, answers, strict=True):
+                source, found = sources[index], found or [_NOTHING]
+                texts = [unknown.restore(self._engine.vocabulary, source, o.text) for o in found]
+                self._restored[source] = texts[0]
                 # Byte fallback lets a model write anything, line breaks too.
                 results[index] = [
-                    Hypothesis(clean(one.text), float(one.score), bool(one.truncated))
-                    for one in found or [_NOTHING]
+                    Hypothesis(clean(restored.text), float(one.score), bool(one.truncated))
+                    for restored, one in zip(texts, found, strict=True)
                 ]
         return [results[index] for index in places]
 
@@ -277,8 +293,24 @@ class Job:
             for choice in choices
         ]
 
-    def _warn(self, message: str) -> None:
-        self._warned[message] = count = self._warned.get(message, 0) + 1
+    def _warn_of_unknown_characters(self, segments: Sequence[Segment]) -> None:
+        lost, unspelled = [], 0
+        for segment in segments:
+            if tried := [one.text for one in segment.sources if one.text in self._restored]:
+                lost += self._restored[tried[-1]].lost
+                unspelled += self._restored[tried[-1]].unspelled
+        if lost:
+            shown = " ".join(dict.fromkeys(lost))[:_CHARACTERS_SHOWN]
+            self._warn(
+                f"the model's vocabulary lacks {shown}, so that is missing from the translation.",
+                kind="lost",
+            )
+        if unspelled:
+            self._warn("the translation is missing a character that the model cannot write.")
+
+    def _warn(self, message: str, kind: str | None = None) -> None:
+        kind = kind or message
+        self._warned[kind] = count = self._warned.get(kind, 0) + 1
         if count <= _WARNINGS_OF_A_KIND:
             last = " Further lines like it are not reported." * (count == _WARNINGS_OF_A_KIND)
             _logger.warning("line %d: %s%s", self._lines_done, message, last)

@@ -14,7 +14,7 @@ FILES = ["--hypotheses=hyp.txt", "--references=ref.txt"]
 @pytest.fixture
 def engine(monkeypatch, tmp_path):
     engine = FakeEngine()
-    monkeypatch.setattr(formats, "load", lambda path: engine)
+    monkeypatch.setattr(formats, "load", lambda *_, **__: engine)
     monkeypatch.chdir(tmp_path)
     for name, text in [("hyp.txt", LINES), ("ref.txt", LINES), ("upper.txt", LINES.upper())]:
         Path(name).write_text(text)

@@ -58,5 +58,5 @@ class FakeEngine(Engine):
 
 
 if __name__ == "__main__":  # The real commands on this engine, for tests that need a process.
-    formats.load = lambda path: FakeEngine()
+    formats.load = lambda *_, **__: FakeEngine()
     sys.exit(main())

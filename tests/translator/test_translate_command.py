@@ -23,7 +23,7 @@ PATIENCE = 60  # Seconds after which a test that would hang fails instead.
 @pytest.fixture
 def engine(monkeypatch, tmp_path):
     engine = FakeEngine()
-    monkeypatch.setattr(formats, "load", lambda path: engine)
+    monkeypatch.setattr(formats, "load", lambda *_, **__: engine)
     monkeypatch.chdir(tmp_path)
     Path("in.txt").write_text("A dog. A cat.\n\nÜber 😀\n", "utf-8")
     return engine

@@ -7,7 +7,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from tf_transformer import files
+from tf_transformer import files, formats
 from tf_transformer.attention.maps import TITLES, AttentionMap, measure
 from tf_transformer.errors import UserError
 from tf_transformer.formats import layout
@@ -69,16 +69,19 @@ def show_attention(
     kind: str | None = None,
     layer: int | None = None,
     head: int | None = None,
+    target_lang: str | None = None,
 ) -> AttentionView:
     """What a translator, a run or a model directory attends to as it translates one sentence.
 
     With a `translation`, the decoder reads that instead of its own. `kind` ("encoder", "decoder"
-    or "cross"), `layer` and `head`, which count from 1, narrow the view.
+    or "cross"), `layer` and `head`, which count from 1, narrow the view. `target_lang` is for
+    `Translator.load`, where `model` is a path or a Hub id.
     """
     if kind not in (None, *TITLES):
         raise UserError(f"kind must be one of {', '.join(TITLES)}, not {kind!r}.")
-    if isinstance(model, str | os.PathLike) and layout.locate(model).format == "model":
-        model = Translator.load(model)
+    if isinstance(model, str | os.PathLike):
+        found = layout.locate(formats.resolve(model, target_lang))
+        model = Translator.load(model, target_lang) if found.format == "model" else model
     from tf_transformer.formats.model import ModelEngine
 
     if not isinstance(engine := getattr(model, "engine", None), ModelEngine):

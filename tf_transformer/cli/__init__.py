@@ -19,7 +19,7 @@ COMMANDS = {
     "evaluate": "score a model or a file of translations",
     "export": "write a model for TF Serving, TFLite or CTranslate2",
     "prepare": "show what training would see of a corpus",
-    "import": "turn an OPUS-MT model into a model directory",
+    "import": "turn a T5 or OPUS-MT model into a model directory",
     "attention": "draw what a model attends to in a sentence",
 }
 

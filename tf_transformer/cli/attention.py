@@ -4,7 +4,8 @@ from tf_transformer.cli.flags import Flags
 
 
 def define_flags(flags: Flags) -> None:
-    flags.define("model", str, None, "A run or a model directory.", required=True)
+    flags.define("model", str, None, "A run, a model directory or a Hub id.", required=True)
+    flags.define("target_lang", str, None, "The language to write, for a model of several.")
     flags.define("text", str, None, "The sentence.", required=True)
     flags.define("output", str, None, "A figure (.png, .svg) or a page (.html).", required=True)
     flags.define("translation", str, None, "What the decoder reads; by default its own.")
@@ -19,5 +20,8 @@ def run(flags: Flags) -> None:
 
     view.check_output(flags.output)
     only = {"kind": flags.kind, "layer": flags.layer, "head": flags.head}
-    view.show_attention(flags.model, flags.text, flags.translation, **only).save(flags.output)
+    shown = view.show_attention(
+        flags.model, flags.text, flags.translation, target_lang=flags.target_lang, **only
+    )
+    shown.save(flags.output)
     print(f"Wrote {flags.output}.")

@@ -35,7 +35,7 @@ class _Texts(NamedTuple):
 
 
 def define_flags(flags: Flags) -> None:
-    flags.define("model", str, None, "A run, a model directory or an export.")
+    flags.define("model", str, None, "A run, a model directory, an export or a Hub id.")
     flags.define("data", str, None, "The test set: SOURCE,TARGET, one file, or multi30k:test.")
     flags.define("output", str, None, "A file in which to keep the model's translations.")
     flags.define("hypotheses", str, None, "A file of translations to score; - for stdin.")
@@ -86,7 +86,7 @@ def run(flags: Flags) -> None:
 
 def _translate(flags: Flags, reading: ReadingConfig) -> _Texts:
     options = check_decoding_flags(flags) | {"n_best": 1}
-    engine = formats.load(flags.model)
+    engine = formats.load(flags.model, reading.target_lang, insist=False)
     reading = reading.falling_back_on(*engine.languages)
     corpus = Corpus.load(_with_split(flags.data), **reading.to_dict())
     pairs = list(corpus)

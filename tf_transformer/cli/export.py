@@ -3,6 +3,7 @@
 The search flags become the export's defaults. A SavedModel has them built in.
 """
 
+from tf_transformer import formats
 from tf_transformer.cli.flags import Flags
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.corpus import Corpus, ReadingConfig
@@ -12,7 +13,7 @@ from tf_transformer.model_directory import Description
 
 
 def define_flags(flags: Flags) -> None:
-    flags.define("model", str, None, "A run or a model directory.", required=True)
+    flags.define("model", str, None, "A run, a model directory or a Hub id.", required=True)
     flags.define("format", str, FORMATS[0], "What to write.", choices=FORMATS)
     flags.define(
         "output",
@@ -37,10 +38,10 @@ def define_flags(flags: Flags) -> None:
 
 
 def run(flags: Flags) -> None:
-    options = flags.given(DecodingConfig)
+    options = flags.given(DecodingConfig) | {"target_lang": flags.target_lang}
     if flags.shortlist:
         reading = flags.given(ReadingConfig)
-        found = layout.locate(flags.model)
+        found = layout.locate(formats.resolve(flags.model, flags.target_lang))
         if found.format == "model" and not {"source_lang", "target_lang"} & set(reading):
             languages = Description.read(found.path).languages
             reading |= {"source_lang": languages.source, "target_lang": languages.target}

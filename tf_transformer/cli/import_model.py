@@ -1,22 +1,28 @@
-"""Turns an OPUS-MT (Marian) model into a model directory, to translate, fine-tune or export."""
+"""Turns a T5 or OPUS-MT model into a model directory, to translate, fine-tune or export."""
 
 from tf_transformer.cli.flags import Flags
 
 
 def define_flags(flags: Flags) -> None:
-    source = "A folder, or a name on the Hugging Face Hub such as Helsinki-NLP/opus-mt-en-de."
+    source = "A folder, or a name on the Hugging Face Hub such as google-t5/t5-small."
     flags.define("from", str, None, source, required=True)
     flags.define("output", str, None, "A new directory.", required=True)
+    flags.define("target_lang", str, None, "Which of the model's languages to translate into.")
+    flags.define("prefix", str, None, "Instead of target_lang, text to put before every source.")
 
 
 def run(flags: Flags) -> None:
     from tf_transformer.interop import import_model
 
-    description = import_model(getattr(flags, "from"), flags.output)
-    config, tags = description.config, sorted(description.vocabulary.tags)
+    description = import_model(
+        getattr(flags, "from"), flags.output, target_lang=flags.target_lang, prefix=flags.prefix
+    )
+    config, vocabulary = description.config, description.vocabulary
     print(
         f"Wrote {flags.output}: {config.num_encoder_layers}+{config.num_decoder_layers} layers of "
         f"width {config.d_model}, and {config.vocab_size:,} pieces."
     )
-    if tags:
+    if prefix := vocabulary.prefixes.default:
+        print(f"It puts {prefix!r} before every source by itself.")
+    elif tags := sorted(vocabulary.tags):
         print(f"Begin each line with the language to translate into: {' '.join(tags)}")

@@ -25,7 +25,7 @@ def define_flags(flags: Flags) -> None:
     flags.define("eval_data", list, None, "The validation set; by default pairs are held out.")
     flags.define("test_data", list, None, "The test set, scored once at the end.")
     flags.define("vocabulary", str, None, "A SentencePiece model to use instead of learning one.")
-    flags.define("init_from", str, None, "A run or model to go on from, in its shape.")
+    flags.define("init_from", str, None, "A run, model or Hub id to go on from, in its shape.")
     flags.define_settings(TransformerConfig, without=("pad_id", "start_id", "end_id"))
     flags.define_settings(TrainingConfig)
     flags.define_settings(DecodingConfig, without=_ONLY_FOR_TRANSLATE)
@@ -46,7 +46,8 @@ def run(flags: Flags) -> None:
 
 
 def _plan(flags: Flags) -> "Plan":
-    from tf_transformer import model_directory
+    from tf_transformer import formats, model_directory
+    from tf_transformer.formats import targets
     from tf_transformer.text.vocabulary import Vocabulary
 
     training, cleaning = flags.settings(TrainingConfig), flags.settings(CleaningConfig)
@@ -56,8 +57,9 @@ def _plan(flags: Flags) -> "Plan":
         raise UserError("--init_from brings its own vocabulary; leave out --vocabulary.")
     if vocabulary and flags.was_given("vocab_size") and flags.vocab_size != len(vocabulary):
         raise UserError(f"--vocabulary has {len(vocabulary)} pieces; leave out --vocab_size.")
-    init_from = model_directory.find(flags.init_from) if flags.init_from else None
-    if init_from:
+    init_from = None
+    if flags.init_from:
+        init_from = model_directory.find(formats.resolve(flags.init_from, reading.target_lang))
         if init_from.resolve().is_relative_to(Path(flags.model_dir).expanduser().resolve()):
             raise UserError(
                 f"--init_from lies in --model_dir={flags.model_dir}, so training would overwrite "
@@ -66,6 +68,7 @@ def _plan(flags: Flags) -> "Plan":
         stored = model_directory.Description.read(init_from)
         if not (init_from / model_directory.WEIGHTS).is_file():
             raise UserError(f"--init_from={flags.init_from} is an export; give its model instead.")
+        stored = targets.with_language(stored, reading.target_lang, flags.init_from, insist=False)
         model, vocabulary = stored.config.inherit(flags.given(TransformerConfig)), stored.vocabulary
         decoding = stored.decoding.replace(**flags.given(DecodingConfig) | {"seed": None})
         reading = reading.falling_back_on(*stored.languages)

@@ -27,7 +27,9 @@ _logger = logging.getLogger(__name__)
 
 
 def define_flags(flags: Flags) -> None:
-    flags.define("model", str, None, "A run, a model directory or an export.", required=True)
+    model = "A run, a model directory, an export, or a Hub id such as google-t5/t5-small."
+    flags.define("model", str, None, model, required=True)
+    flags.define("target_lang", str, None, "The language to write, for a model of several.")
     flags.define("input", str, None, "The file to translate, instead of stdin.")
     flags.define("output", str, None, "The file to write, instead of stdout.")
     flags.define("encoding", str, None, "The input's, if not UTF-8, UTF-16 or Windows-1252.")
@@ -70,7 +72,7 @@ def run(flags: Flags) -> None:
         if from_files:  # A file that is not text is refused before the wait for the model.
             rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
 
-        engine = formats.load(flags.model)
+        engine = formats.load(flags.model, flags.target_lang)
         job = Job(engine, options, flags.batch_size, flags.split_sentences, flags.source_lang)
         if inputs["--input"].isatty():
             _logger.info("Type a line to translate. End with Ctrl-D.")

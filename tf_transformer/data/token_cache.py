@@ -1,5 +1,6 @@
 """A corpus as ids on disk: tokenised once, then read in any order without filling memory."""
 
+import collections
 import contextlib
 import dataclasses
 import hashlib
@@ -16,12 +17,14 @@ import tensorflow as tf
 from tf_transformer import files
 from tf_transformer.data.tokenizer import tokenizer_for
 from tf_transformer.errors import UserError
+from tf_transformer.text import unknown
 from tf_transformer.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 _LAYOUT = 1  # Part of the key, so that a new layout never meets an old cache.
 _CHUNK = 4096  # Pairs tokenised at once.
+_PAIRS_SHOWN = 100  # Whose unknown characters a warning draws its examples from.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +55,7 @@ def tokenize(
         corpus = list(corpus)  # It could not be read a second time.
     key = f"{_LAYOUT} {fingerprint or _fingerprint(corpus)}".encode()
     key += b"".join(vocabulary.contents.values())
+    key += json.dumps(vocabulary.options).encode() if vocabulary.options else b""
     directory = files.cache_directory() / "tokens" / hashlib.sha256(key).hexdigest()[:32]
     dtype = np.dtype("<u2" if len(vocabulary) <= 2**16 else "<i4")
     if (stored := _read(directory, dtype)) is None:
@@ -65,6 +69,8 @@ def tokenize(
         stored = _read(directory, dtype)
     assert stored is not None
     ids, lengths = stored
+    if not vocabulary.has_byte_fallback:
+        _warn_of_unknown_pieces(corpus, vocabulary, ids, lengths)
     starts = np.cumsum(lengths, dtype=np.int64).reshape(-1, 2) - lengths
     fits = lengths.max(axis=1) <= max_length
     if not fits.any():
@@ -72,6 +78,26 @@ def tokenize(
     if too_long := int((~fits).sum()):
         logger.warning(f"Left out {too_long:,} pairs with a side of over {max_length} pieces.")
     return TokenizedCorpus(ids, starts[fits], lengths[fits], too_long, max_length)
+
+
+def _warn_of_unknown_pieces(
+    corpus: Iterable[tuple[str, str]], vocabulary: Vocabulary, ids: np.ndarray, lengths: np.ndarray
+) -> None:
+    places = np.flatnonzero(ids == vocabulary.unknown_id)
+    pairs = np.unique(np.searchsorted(lengths.sum(1).cumsum(), places, side="right"))
+    if not len(pairs):
+        return
+    shown = set(pairs[:_PAIRS_SHOWN].tolist())
+    counts: collections.Counter[str] = collections.Counter()
+    for index, (source, target) in enumerate(itertools.islice(corpus, max(shown) + 1)):
+        if index in shown:
+            counts.update(unknown.characters(vocabulary, source))
+            counts.update(unknown.characters(vocabulary, target, target=True))
+    logger.warning(
+        f"{len(pairs):,} of {len(lengths):,} pairs have characters that the vocabulary lacks, such "
+        f"as {' '.join(character for character, _ in counts.most_common(8))}. The model cannot "
+        "learn to tell them apart, or to write them."
+    )
 
 
 def _fingerprint(corpus: Iterable[tuple[str, str]]) -> str:

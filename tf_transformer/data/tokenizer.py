@@ -1,10 +1,14 @@
 """A `Vocabulary` as TensorFlow ops, for pipelines and the SavedModel."""
 
+import re
+from typing import Any
+
 import tensorflow as tf
 import tensorflow_text
 
 from tf_transformer import runtime
-from tf_transformer.text.paired_vocabulary import TAG, PairedVocabulary
+from tf_transformer.text import punctuation
+from tf_transformer.text.paired_vocabulary import PairedVocabulary
 from tf_transformer.text.vocabulary import Vocabulary
 
 
@@ -13,50 +17,64 @@ class Tokenizer(tf.Module):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        with runtime.quiet_native_log():
-            self._pieces = tensorflow_text.SentencepieceTokenizer(vocabulary.proto)
+        self._vocabulary = vocabulary
+        self._load(vocabulary)
 
     def encode(self, text: tf.Tensor, *, target: bool = False) -> tf.RaggedTensor:
         """[batch] strings to [batch, (length)] ids, without start or end."""
-        return self._pieces.tokenize(tensorflow_text.normalize_utf8(text, "NFC"))
+        prefixes = self._vocabulary.prefixes
+        if target or not prefixes:
+            return self._encode(text, target)
+        own = tf.strings.regex_replace(text, f"(?s)^({prefixes.pattern}|).*", r"\1", False)
+        ids = self._encode(tf.strings.substr(text, tf.strings.length(own), tf.strings.length(text)))
+        # A table's first row is for a blank text, and its last for one with no prefix of its own.
+        known = list(prefixes.by_language.values())
+        rows = [self._vocabulary.prefix_ids(one) for one in ("", *known, prefixes.default)]
+        row = 1 + tf.argmax(tf.cast(own[:, None] == [*known, ""], tf.int32), 1)
+        table = tf.ragged.constant(rows, tf.int32, ragged_rank=1)
+        return tf.concat([tf.gather(table, tf.where(ids.row_lengths() > 0, row, 0)), ids], 1)
 
     def decode(self, ids: tf.RaggedTensor) -> tf.Tensor:
         """[batch, (length)] ids to [batch] strings."""
         return self._pieces.detokenize(ids)
 
+    def _load(self, vocabulary: Any) -> None:
+        with runtime.quiet_native_log():
+            self._pieces = tensorflow_text.SentencepieceTokenizer(vocabulary.proto)
 
-class PairedTokenizer(tf.Module):
+    def _encode(self, text: tf.Tensor, target: bool = False) -> tf.RaggedTensor:
+        return self._pieces.tokenize(tensorflow_text.normalize_utf8(text, "NFC"))
+
+
+class PairedTokenizer(Tokenizer):
     """The same for a `PairedVocabulary`."""
 
-    def __init__(self, vocabulary: PairedVocabulary) -> None:
-        super().__init__()
+    def _load(self, vocabulary: PairedVocabulary) -> None:
         with runtime.quiet_native_log():
             # Without names of their own, a loaded SavedModel would take one for both.
             self._sides = [
                 tensorflow_text.SentencepieceTokenizer(proto, out_type=tf.string, name=name)
                 for proto, name in zip(vocabulary.protos, ("source", "target"), strict=True)
             ]
-        self._unknown_id = vocabulary.unknown_id
+        self._moses = tuple(vocabulary.moses)
         ids = tf.lookup.KeyValueTensorInitializer(vocabulary.table, tf.range(len(vocabulary)))
         self._ids = tf.lookup.StaticHashTable(ids, vocabulary.unknown_id)
         self._surfaces = tf.constant(vocabulary.surfaces)
 
-    def encode(self, text: tf.Tensor, *, target: bool = False) -> tf.RaggedTensor:
-        tag = tf.strings.regex_replace(text, f"(?s)^({TAG})?.*", r"\1", replace_global=False)
-        tag_id = self._ids.lookup(tag)
-        has_tag = (tag != "") & (tag_id != self._unknown_id)
-        text = tf.where(has_tag, tf.strings.regex_replace(text, f"^{TAG}", ""), text)
+    def _encode(self, text: tf.Tensor, target: bool = False) -> tf.RaggedTensor:
+        for pattern, replacement in punctuation.rules(self._moses[target]) if self._moses else ():
+            # In RE2 these classes hold only ASCII, and a group has another spelling.
+            pattern = pattern.replace(r"\d", r"\p{Nd}").replace(r"\s", r"[\s\pZ]")
+            text = tf.strings.regex_replace(text, pattern, re.sub(r"g<(\d)>", r"\1", replacement))
         pieces = self._sides[target].tokenize(text)
-        lengths = tf.cast(has_tag, tf.int64)
-        tags = tf.RaggedTensor.from_row_lengths(tag_id[has_tag], lengths, validate=False)
-        return tf.concat([tags, pieces.with_values(self._ids.lookup(pieces.values))], 1)
+        return pieces.with_values(self._ids.lookup(pieces.values))
 
     def decode(self, ids: tf.RaggedTensor) -> tf.Tensor:
         surfaces = ids.with_values(tf.gather(self._surfaces, ids.values)).to_tensor("")
         return tf.strings.regex_replace(tf.strings.reduce_join(surfaces, 1), "^ +| +$", "")
 
 
-def tokenizer_for(vocabulary: Vocabulary) -> Tokenizer | PairedTokenizer:
+def tokenizer_for(vocabulary: Vocabulary) -> Tokenizer:
     if isinstance(vocabulary, PairedVocabulary):
         return PairedTokenizer(vocabulary)
     return Tokenizer(vocabulary)

@@ -1,10 +1,11 @@
 """What models are stored as. Each export has a folder, with its writer beside its engine."""
 
 import importlib
+from pathlib import Path
 
 from tf_transformer import files
 from tf_transformer.errors import UserError
-from tf_transformer.formats import layout
+from tf_transformer.formats import hub, layout, targets
 from tf_transformer.formats.engine import Engine
 
 # The module and class of each, which is imported only when it is needed.
@@ -16,9 +17,24 @@ _ENGINES = {
 }
 
 
-def load(path: files.PathLike) -> Engine:
-    """The engine for a run, a model directory or an export."""
-    format, directory = layout.locate(path)
+def resolve(model: files.PathLike, target_lang: str | None = None) -> files.PathLike:
+    """`model` if it is a path. A Hub id is imported, once, and stands for that directory."""
+    if not isinstance(model, str) or not hub.could_be_id(model):
+        return model
+    from tf_transformer.formats import importing
+
+    # Where there is a directory `runs`, `runs/mien` is a typing error and nothing for the Hub.
+    if Path(model).parent.is_dir() and not importing.cache_path(model).is_dir():
+        return model
+    return importing.cached(model, target_lang)
+
+
+def load(path: files.PathLike, target_lang: str | None = None, *, insist: bool = True) -> Engine:
+    """The engine for a run, a model directory, an export or a Hub id.
+
+    `target_lang` and `insist` are those of `targets.with_language`.
+    """
+    format, directory = layout.locate(resolve(path, target_lang))
     home, name = _ENGINES[format]
     try:
         module = importlib.import_module(f"{__name__}.{home}")
@@ -29,4 +45,6 @@ def load(path: files.PathLike) -> Engine:
             f"{directory} needs TensorFlow, which is not installed. Install it, or give a TFLite "
             "or CTranslate2 export."
         ) from None
-    return getattr(module, name).load(directory)
+    engine = getattr(module, name).load(directory)
+    engine.adopt(targets.with_language(engine.description, target_lang, str(path), insist=insist))
+    return engine

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tf_transformer import files, formats
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.errors import UserError
-from tf_transformer.formats import layout, probes
+from tf_transformer.formats import layout, probes, targets
 from tf_transformer.text.shortlist import Shortlist
 
 if TYPE_CHECKING:
@@ -48,14 +48,16 @@ def export(
     quantize: str | None = None,
     *,
     shortlist: Iterable[tuple[str, str]] | None = None,
+    target_lang: str | None = None,
     **search_options: Any,
 ) -> ExportReport:
-    """Writes `model`, a run, a model directory or a translator's engine, in a foreign format.
+    """Writes `model`, a run, model directory, Hub id or translator's engine, in a foreign format.
 
     A SavedModel goes to the next free `output/N`; the others need an `output` that is new or
     empty. `search_options`, those of `SEARCH_OPTIONS`, replace the model's defaults, and are fixed
     in a SavedModel. From the training pairs in `shortlist`, a TFLite export learns which pieces
-    are worth scoring. A failure leaves nothing behind.
+    are worth scoring. `target_lang` chooses the prefix of a model that has several. A failure
+    leaves nothing behind.
     """
     _check_request(format, quantize, search_options)
     if shortlist is not None and format != "tflite":
@@ -63,7 +65,7 @@ def export(
     output = Path(output).expanduser()
     path = _next_version(output) if format == "saved_model" else output
     with _removing_empty_parents(path), files.atomic_directory(path) as partial:
-        source = _source(model, search_options)
+        source = _source(model, target_lang, search_options)
         writer = importlib.import_module(f"{__package__}.{format}.writer")
         if shortlist is not None:
             Shortlist.learn(shortlist, source.vocabulary).save(partial / layout.SHORTLIST)
@@ -130,13 +132,14 @@ def _in_full_float32() -> Iterator[None]:
         tf.config.experimental.enable_tensor_float_32_execution(before)
 
 
-def _source(model: "files.PathLike | ModelEngine", search_options: dict[str, Any]) -> "ModelEngine":
+def _source(
+    model: "files.PathLike | ModelEngine", target_lang: str | None, search_options: dict[str, Any]
+) -> "ModelEngine":
     """The model in float32 on one device, whatever it was trained in."""
     if isinstance(model, str | Path) or hasattr(model, "__fspath__"):
-        found = layout.locate(model)
-        if found.format != "model":
+        if layout.locate(formats.resolve(model, target_lang)).format != "model":
             raise UserError(f"{model} is an export; give the run or model that it was made from.")
-        engine: Any = formats.load(found.path)
+        engine: Any = formats.load(model, target_lang, insist=False)
     else:
         engine = model
 
@@ -151,4 +154,5 @@ def _source(model: "files.PathLike | ModelEngine", search_options: dict[str, Any
     defaults = {name: getattr(engine.decoding, name) for name in SEARCH_OPTIONS}
     decoding = DecodingConfig.from_dict(defaults | search_options)
     weights = float32_copy(engine.model) if engine is model else engine.model
-    return ModelEngine(weights, engine.vocabulary, decoding, engine.languages)
+    chosen = targets.with_language(engine.description, target_lang, "The model", insist=False)
+    return ModelEngine(weights, chosen.vocabulary, decoding, chosen.languages)

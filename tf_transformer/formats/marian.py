@@ -1,14 +1,11 @@
-"""Reading an OPUS-MT model, as `transformers` stores it, into an ordinary model directory."""
+"""OPUS-MT's Marian models, as `transformers` stores them."""
 
-import json
 import logging
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tf_transformer import files
 from tf_transformer.config import DecodingConfig, TransformerConfig
 from tf_transformer.corpus import languages
 from tf_transformer.errors import UserError
@@ -45,8 +42,9 @@ _SEARCH_NOT_FOLLOWED = {
 # Marian has no padding piece. Conversion added one, untrained, and its logit of zero can take most
 # of the probability. This bias takes it out before the softmax, in every engine and in training.
 _PADDING_BIAS = -1000.0
-_SHARED, _HEAD = "model.shared.weight", "lm_head.weight"
-_TIED = (_SHARED, "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", _HEAD)
+_SHARED, _HEAD, _BIAS = "model.shared.weight", "lm_head.weight", "final_logits_bias"
+_EMBEDDINGS = (_SHARED, "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight")
+_CURLY_QUOTES = "“”’"  # Text that Moses has normalised has none.
 _PARTS = {
     "self_attention": "self_attn",
     "cross_attention": "encoder_attn",
@@ -59,32 +57,11 @@ _PARTS = {
 _PROJECTIONS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
 
 
-def import_model(source: files.PathLike, output: files.PathLike) -> Description:
-    """Writes the model in a folder, or with a name on the Hugging Face Hub, to a new `output`."""
-    with files.atomic_directory(Path(output).expanduser()) as partial:
-        folder = hub.Folder(str(source))
-        settings = _read_json(folder, "config.json")
-        try:
-            description = _describe(folder, settings)
-        except (KeyError, TypeError) as error:
-            fault = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise UserError(f"The config.json of {source} is damaged: {fault}.") from None
-        arrays = folder.weights()
-
-        from tf_transformer.model import storage
-
-        model = storage.float32_model(description.config)
-        _set_weights(model, arrays, str(source))
-        storage.save_model(model, description, partial)
-    return description
-
-
-def _describe(folder: hub.Folder, settings: dict[str, Any]) -> Description:
-    if (kind := settings.get("model_type")) != "marian":
-        raise UserError(f"{folder} has model_type={kind}; only Marian models can be imported.")
-    tokenizer = _read_json(folder, "tokenizer_config.json", optional=True)
+def describe(folder: hub.Folder, settings: dict[str, Any]) -> Description:
+    tokenizer = folder.json("tokenizer_config.json", optional=True)
+    codes = Languages(*(_language(tokenizer.get(f"{side}_lang")) for side in ("source", "target")))
     _check_supported(folder, settings, tokenizer)
-    vocabulary = _vocabulary(folder, settings, tokenizer)
+    vocabulary = _vocabulary(folder, settings, codes)
     config = TransformerConfig(
         vocab_size=settings["vocab_size"],
         num_encoder_layers=settings["encoder_layers"],
@@ -102,9 +79,35 @@ def _describe(folder: hub.Folder, settings: dict[str, Any]) -> Description:
         start_id=vocabulary.start_id,
         end_id=vocabulary.end_id,
     )
-    codes = (_language(tokenizer.get(f"{side}_lang")) for side in ("source", "target"))
-    generation = settings | _read_json(folder, "generation_config.json", optional=True)
-    return Description(config, vocabulary, Languages(*codes), _decoding(generation))
+    generation = settings | folder.json("generation_config.json", optional=True)
+    return Description(config, vocabulary, codes, _decoding(generation))
+
+
+def prepare(weights: hub.Weights, description: Description) -> Description:
+    weights.merge_copies(_EMBEDDINGS)
+    if weights.differ(_SHARED, _HEAD):  # Some releases of the converter left an untrained matrix.
+        logger.warning(
+            f"The {_HEAD} of {weights.source} differs from its embeddings. It is left out, "
+            "because config.json ties the two."
+        )
+        weights.discard([_HEAD])
+    weights.merge_copies([_SHARED, _HEAD])
+    # The sinusoids are computed, not read.
+    weights.discard(name for name in weights.names if "embed_positions" in name)
+    config = description.config
+    bias = weights.read(_BIAS).ravel() if _BIAS in weights.names else np.zeros(config.vocab_size)
+    weights.put(_BIAS, np.where(np.arange(len(bias)) == config.pad_id, _PADDING_BIAS, bias))
+    return description
+
+
+def their_name(path: str, config: TransformerConfig) -> str:
+    """`encoder_0/self_attention/key/kernel` is `model.encoder.layers.0.self_attn.k_proj.weight`."""
+    layer, *parts, weight = path.split("/")
+    if layer == "embedding":
+        return _BIAS if weight == "bias" else _SHARED
+    part = _PARTS.get("/".join(parts)) or f"{_PARTS[parts[0]]}.{_PROJECTIONS[parts[1]]}"
+    kind = "bias" if weight in ("bias", "beta") else "weight"
+    return f"model.{layer.replace('_', '.layers.')}.{part}.{kind}"
 
 
 def _language(code: object) -> str | None:
@@ -132,10 +135,8 @@ def _check_supported(
         raise UserError(f"{folder} cannot be imported. Not supported: {named}.")
 
 
-def _vocabulary(
-    folder: hub.Folder, settings: dict[str, Any], tokenizer: dict[str, Any]
-) -> PairedVocabulary:
-    ids, size = _read_json(folder, "vocab.json"), settings["vocab_size"]
+def _vocabulary(folder: hub.Folder, settings: dict[str, Any], codes: Languages) -> PairedVocabulary:
+    ids, size = folder.json("vocab.json"), settings["vocab_size"]
     special = {
         "pad_id": settings["pad_token_id"],
         "start_id": settings["decoder_start_token_id"],
@@ -151,9 +152,8 @@ def _vocabulary(
         if not source or not target:
             raise ValueError
         pieces = sorted(ids, key=lambda piece: int(ids[piece]))
-        vocabulary = PairedVocabulary(
-            source, target, pieces, special | {"unknown_id": ids["<unk>"]}
-        )
+        parts = source, target, pieces, special | {"unknown_id": ids["<unk>"]}
+        vocabulary = PairedVocabulary(*parts)
     except (RuntimeError, ValueError):
         raise UserError(
             f"The source.spm or target.spm of {folder} is not a SentencePiece model.{hub.LFS}"
@@ -165,6 +165,9 @@ def _vocabulary(
                 f"The vocab.json of {folder} lacks most pieces of its {side}.spm. The model "
                 "probably has separate vocabularies, which are not supported."
             )
+    # No file says whether the model's text was normalised, as that of the older ones was.
+    if vocabulary.unknown_id in vocabulary.encode(_CURLY_QUOTES):
+        return PairedVocabulary(*parts, moses=codes)
     return vocabulary
 
 
@@ -181,65 +184,3 @@ def _decoding(generation: dict[str, Any]) -> DecodingConfig:
         length_penalty=given.get("length_penalty", 1.0),
         no_repeat_ngram_size=given.get("no_repeat_ngram_size", 0),
     )
-
-
-def _with_one_embedding(arrays: dict[str, np.ndarray], source: str) -> dict[str, np.ndarray]:
-    """Files hold any number of the tied matrix's copies. This keeps one, under the first name."""
-    names = [name for name in _TIED if name in arrays]
-    if not names:
-        return arrays
-    matrix = arrays[names[0]]
-    for name in names[1:]:
-        if np.array_equal(arrays[name], matrix):
-            continue
-        if name != _HEAD:
-            raise UserError(f"{source} cannot be imported: its embeddings are not tied.")
-        # Some releases of the converter left an untrained matrix here.
-        logger.warning(
-            f"The {_HEAD} of {source} differs from its embeddings. It is left out, "
-            "because config.json ties the two."
-        )
-    return {name: value for name, value in arrays.items() if name not in _TIED} | {_SHARED: matrix}
-
-
-def _set_weights(model: Any, arrays: dict[str, np.ndarray], source: str) -> None:
-    arrays = _with_one_embedding(arrays, source)
-    # The sinusoids are computed, not read.
-    arrays = {name: value for name, value in arrays.items() if "embed_positions" not in name}
-    bias = arrays.get("final_logits_bias", np.zeros(model.config.vocab_size))
-    arrays["final_logits_bias"] = bias.ravel()
-    for path, weight in model.named_weights().items():
-        if (value := arrays.pop(name := _their_name(path), None)) is None:
-            raise UserError(f"The weights of {source} lack {name}.")
-        value = value.T if weight.name == "kernel" else value  # Theirs are [out, in].
-        if value.shape != weight.shape or not np.isfinite(value).all():
-            raise UserError(f"{name} in {source} is not finite, or does not fit its config.json.")
-        value = value.astype(np.float32)
-        if name == "final_logits_bias":
-            value[model.config.pad_id] = _PADDING_BIAS
-        weight.assign(value)
-    if arrays:
-        raise UserError(f"{source} has weights that are not supported, such as {min(arrays)}.")
-
-
-def _their_name(path: str) -> str:
-    """`encoder_0/self_attention/key/kernel` is `model.encoder.layers.0.self_attn.k_proj.weight`."""
-    layer, *parts, weight = path.split("/")
-    if layer == "embedding":
-        return "final_logits_bias" if weight == "bias" else _SHARED
-    part = _PARTS.get("/".join(parts)) or f"{_PARTS[parts[0]]}.{_PROJECTIONS[parts[1]]}"
-    kind = "bias" if weight in ("bias", "beta") else "weight"
-    return f"model.{layer.replace('_', '.layers.')}.{part}.{kind}"
-
-
-def _read_json(folder: hub.Folder, name: str, optional: bool = False) -> dict[str, Any]:
-    if optional and not folder.find(name):
-        return {}
-    text = folder.file(name).read_bytes()
-    try:
-        content = json.loads(text)
-    except ValueError as error:
-        raise UserError(f"The {name} of {folder} is not JSON: {error}.{hub.LFS}") from None
-    if not isinstance(content, dict):
-        raise UserError(f"The {name} of {folder} is not a JSON object.")
-    return content

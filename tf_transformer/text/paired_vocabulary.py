@@ -1,54 +1,66 @@
 """An imported model's vocabulary: a SentencePiece model for each side, and one table of ids."""
 
+import dataclasses
 import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import sentencepiece
 
-from tf_transformer import files
-from tf_transformer.errors import UserError
-from tf_transformer.text.vocabulary import Vocabulary
+from tf_transformer.text import punctuation
+from tf_transformer.text.prefixes import Prefixes
+from tf_transformer.text.vocabulary import SPACE, UNKNOWN_MARK, Vocabulary
 
-TAG = ">>[^<]*<<"  # Chooses the target language of a multilingual model.
-SPACE = "\u2581"
+_TAG = re.compile(">>([^<]*)<<")  # Chooses the target language of a multilingual model.
 
 
 class PairedVocabulary(Vocabulary):
     """As Marian's. The models only cut text into pieces, and a piece without an id is unknown.
 
-    A known `>>xx<<` at the start of a text is one piece.
+    Its prefixes are the pieces of the form `>>xx<<`.
     """
 
     LAYOUT = {"source": "source.model", "target": "target.model", "ids": "pieces.json"}
+    has_byte_fallback = False
 
     def __init__(
-        self, source: bytes, target: bytes, pieces: Sequence[str], special_ids: dict[str, int]
+        self,
+        source: bytes,
+        target: bytes,
+        pieces: Sequence[str],
+        special_ids: dict[str, int],
+        moses: Sequence[str | None] = (),
     ) -> None:
-        """`special_ids` has `pad_id`, `start_id`, `end_id` and `unknown_id`."""
+        """`special_ids` has `pad_id`, `start_id`, `end_id` and `unknown_id`.
+
+        `moses` has each side's language, if its punctuation is normalised before it is cut.
+        """
         self.protos, self.table, self._special = (source, target), list(pieces), special_ids
+        self.moses = list(moses)
         self._sides = [sentencepiece.SentencePieceProcessor(model_proto=p) for p in self.protos]
         self._ids = {piece: id for id, piece in enumerate(pieces)}
-        self.tags = frozenset(piece for piece in pieces if re.fullmatch(TAG, piece))
+        self.prefixes = Prefixes({tag[1]: tag[0] for tag in map(_TAG.fullmatch, pieces) if tag})
         self.surfaces = [piece.replace(SPACE, " ") for piece in pieces]
         for id in special_ids.values():
-            self.surfaces[id] = ""
+            self.surfaces[id] = UNKNOWN_MARK if id == self.unknown_id else ""
 
     @classmethod
-    def read(cls, directory: Path) -> Self:
-        """From what `contents` gave."""
+    def read(cls, directory: Path, **options: Any) -> Self:  # type: ignore[override]
         source, target, table = ((directory / name).read_bytes() for name in cls.LAYOUT.values())
-        return cls(source, target, **json.loads(table))
+        return cls(source, target, **json.loads(table), **options)
 
     @property
     def contents(self) -> dict[str, bytes]:
         table = json.dumps({"special_ids": self._special, "pieces": self.table}).encode()
         return dict(zip(self.LAYOUT.values(), (*self.protos, table), strict=True))
 
-    def save(self, path: files.PathLike) -> None:
-        raise UserError("An imported vocabulary is not one file. Save its model instead.")
+    @property
+    def options(self) -> dict[str, Any]:
+        prefixes = self.prefixes.default and dataclasses.asdict(self.prefixes)
+        options = {"moses": self.moses, "prefixes": prefixes}
+        return {name: value for name, value in options.items() if value}
 
     def __len__(self) -> int:
         return len(self.table)
@@ -69,17 +81,19 @@ class PairedVocabulary(Vocabulary):
     def end_id(self) -> int:
         return self._special["end_id"]
 
-    def split_tag(self, text: str) -> tuple[str, str]:
-        found = re.match(TAG, text)
-        return (found[0], text[found.end() :]) if found and found[0] in self.tags else ("", text)
+    def prefix_ids(self, prefix: str) -> list[int]:
+        return [self._ids[prefix]] if prefix else []
 
-    def encode(self, text: str, *, target: bool = False) -> list[int]:
-        tag, text = self.split_tag(text)
-        pieces = [tag] * bool(tag) + self._sides[target].encode(text, out_type=str)
-        return [self._ids.get(piece, self.unknown_id) for piece in pieces]
+    def cut(self, text: str, *, target: bool = False) -> list[tuple[str, int]]:
+        if self.moses:
+            text = punctuation.normalize(text, self.moses[target])
+        pieces = self._sides[target].encode(text, out_type=str)
+        return [(piece, self._ids.get(piece, self.unknown_id)) for piece in pieces]
+
+    def _encode(self, text: str, target: bool) -> list[int]:
+        return [id for _, id in self.cut(text, target=target)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text of `ids`. The unknown piece leaves no trace either."""
         return "".join(self.surfaces[id] for id in ids).strip(" ")
 
     def pieces(self, ids: Sequence[int]) -> list[str]:

@@ -1,5 +1,8 @@
 """The shared subword vocabulary: SentencePiece BPE with byte fallback."""
 
+import copy
+import dataclasses
+import functools
 import io
 import random
 import re
@@ -13,10 +16,14 @@ import sentencepiece
 from tf_transformer import files
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
+from tf_transformer.text.prefixes import Prefixes
 
 FILE = "vocabulary.model"
 SAMPLE_SIZE = 1_000_000
+SPACE = "\u2581"  # As a piece spells it.
+UNKNOWN_MARK = "\u2047"  # What the unknown piece decodes to.
 _UNKNOWN_ID = 1
+_LONGEST_PREFIX = 32  # Pieces. It goes before every part of a sentence that has to be cut.
 _LONGEST_SAMPLE = 4096  # Bytes. SentencePiece learns nothing more from longer lines.
 
 Item = TypeVar("Item")
@@ -27,15 +34,15 @@ class Vocabulary:
 
     A character that was never seen is spelled in bytes, so nothing becomes unknown. Text comes
     back as it went in, except that it is NFC, runs of spaces are one space, and U+2581, which
-    SentencePiece writes for a space, is a space.
+    SentencePiece writes for a space, is a space. An imported vocabulary may promise less.
     """
 
     LAYOUT: dict[str, Any] = {"source": FILE, "target": FILE, "ids": None}  # In a model directory.
-    tags: frozenset[str] = frozenset()  # The pieces that choose a target language.
+    prefixes = Prefixes()
 
-    def __init__(self, proto: bytes) -> None:
-        """`proto` is the content of a SentencePiece model file."""
-        self.proto = proto
+    def __init__(self, proto: bytes, special_ids: dict[str, int] | None = None) -> None:
+        """`proto` is a SentencePiece model file's content. `special_ids` overrule its own."""
+        self.proto, self._special = proto, special_ids or {}
         self._processor = sentencepiece.SentencePieceProcessor()
         self._processor.LoadFromSerializedProto(proto)
 
@@ -94,16 +101,32 @@ class Vocabulary:
         return vocabulary
 
     @classmethod
-    def read(cls, directory: Path) -> Self:
-        """From what `contents` gave."""
-        return cls.load(directory / FILE)
+    def read(cls, directory: Path, special_ids: dict[str, int] | None = None) -> Self:
+        """From what `contents` and `options` gave."""
+        path = directory / FILE
+        return cls(path.read_bytes(), special_ids) if special_ids else cls.load(path)
 
     @property
     def contents(self) -> dict[str, bytes]:
         """The files of `LAYOUT`."""
         return {FILE: self.proto}
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """What its files do not say, where it says anything."""
+        prefixes = self.prefixes and dataclasses.asdict(self.prefixes)
+        options = {"special_ids": self._special, "prefixes": prefixes}
+        return {name: value for name, value in options.items() if value}
+
+    def with_prefixes(self, prefixes: Prefixes) -> Self:
+        """A copy that puts others before its sources."""
+        changed = copy.copy(self)
+        changed.prefixes = prefixes
+        return changed
+
     def save(self, path: files.PathLike) -> None:
+        if self.options or len(self.contents) > 1:
+            raise UserError("An imported vocabulary is not one file. Save its model instead.")
         with files.atomic_file(path) as partial:
             partial.write_bytes(self.proto)
 
@@ -112,7 +135,7 @@ class Vocabulary:
 
     @property
     def pad_id(self) -> int:
-        return self._processor.pad_id()
+        return self._special.get("pad_id", self._processor.pad_id())
 
     @property
     def unknown_id(self) -> int:
@@ -120,16 +143,26 @@ class Vocabulary:
 
     @property
     def start_id(self) -> int:
-        return self._processor.bos_id()
+        return self._special.get("start_id", self._processor.bos_id())
 
     @property
     def end_id(self) -> int:
-        return self._processor.eos_id()
+        return self._special.get("end_id", self._processor.eos_id())
 
     @property
     def special_ids(self) -> dict[str, int]:
         """The ids that a `TransformerConfig` must share, under its names for them."""
         return {"pad_id": self.pad_id, "start_id": self.start_id, "end_id": self.end_id}
+
+    @functools.cached_property
+    def has_byte_fallback(self) -> bool:
+        """Whether it can spell any character. Otherwise some become the unknown piece."""
+        return self._processor.is_byte(self._processor.piece_to_id("<0xFF>"))
+
+    @property
+    def tags(self) -> frozenset[str]:
+        """The prefixes with which a source may begin, to choose its target language."""
+        return frozenset(self.prefixes.by_language.values())
 
     def check_fits(self, config: TransformerConfig) -> None:
         """Refuses a model that was not made for this vocabulary."""
@@ -139,13 +172,38 @@ class Vocabulary:
                     f"The model has {name}={getattr(config, name)} but the vocabulary has {value}; "
                     "use the vocabulary that the model was made for."
                 )
+        length = len(self.prefix_ids(self.prefixes.default))
+        if length > (most := min(_LONGEST_PREFIX, config.max_length // 3)):
+            raise UserError(
+                f"The prefix {self.prefixes.default!r} has {length} pieces, and with "
+                f"max_length={config.max_length} it may have {most}."
+            )
 
     def split_tag(self, text: str) -> tuple[str, str]:
         """The one of `tags` that `text` begins with, if any, and the rest."""
-        return "", text
+        return self.prefixes.split(text)
 
     def encode(self, text: str, *, target: bool = False) -> list[int]:
-        """The ids of `text`, without start or end. An imported model cuts a `target` otherwise."""
+        """The ids of `text`, without start or end.
+
+        A source that is not blank begins with its prefix. An imported model may cut a `target`
+        otherwise.
+        """
+        if target or not self.prefixes:
+            return self._encode(text, target)
+        own, rest = self.prefixes.split(text)
+        ids = self._encode(rest, target)
+        return ids and self.prefix_ids(own or self.prefixes.default) + ids
+
+    def prefix_ids(self, prefix: str) -> list[int]:
+        return self._encode(prefix, target=False)
+
+    def cut(self, text: str, *, target: bool = False) -> list[tuple[str, int]]:
+        """Each piece of `text` with its id. An unknown piece is given as `text` has it."""
+        pieces = self._processor.encode(unicodedata.normalize("NFC", text), out_type=str)
+        return [(piece, self._processor.piece_to_id(piece)) for piece in pieces]
+
+    def _encode(self, text: str, target: bool) -> list[int]:
         return self._processor.encode(unicodedata.normalize("NFC", text))
 
     def decode(self, ids: Iterable[int]) -> str:

@@ -67,7 +67,7 @@ def read_text(plan: Plan) -> Text:
     if not prepared.report.kept:
         raise UserError(f"No pair of {data.name} is left to train on; see the counts above.")
     validation = validation or _pairs(prepared.validation)
-    if plan.vocabulary and plan.vocabulary.tags:
+    if plan.vocabulary and plan.vocabulary.tags and not plan.vocabulary.prefixes.default:
         _warn_of_missing_tags(plan.vocabulary, "training", prepared.train)
         _warn_of_missing_tags(plan.vocabulary, "validation", validation)
         _warn_of_missing_tags(plan.vocabulary, "test", test)
@@ -83,6 +83,8 @@ def settle_model(plan: Plan, text: Text, run: RunDirectory, cluster: Cluster) ->
         "corpus": _summary(text.prepared.report.kept, "pairs", text.prepared.fingerprint),
         "validation_set": _summary(len(text.validation), "pairs", json.dumps(text.validation)),
     }
+    if plan.vocabulary and plan.vocabulary.prefixes:
+        identity["prefix"] = repr(plan.vocabulary.prefixes.default)
     if not any(plan.eval_data):
         identity["seed"] = plan.training.seed  # It draws the validation set.
     ours = json.dumps([identity, plan.model.to_dict(), plan.training.to_dict()]).encode()

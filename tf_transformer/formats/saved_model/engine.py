@@ -23,6 +23,7 @@ class SavedModelEngine(Engine):
 
     def __init__(self, directory: Path) -> None:
         self.adopt(layout.read_description(directory, "saved_model"))
+        self._built_in_prefix = self.vocabulary.prefixes.default
         allowed_ops.check(directory)
         with runtime.quiet_native_log():
             self._loaded = tf.saved_model.load(str(directory))
@@ -35,6 +36,7 @@ class SavedModelEngine(Engine):
         self, sentences: Sequence[str], decoding: DecodingConfig
     ) -> list[list[Hypothesis]]:
         self._check(decoding)
+        sentences = self._with_prefix(sentences)
         if decoding.n_best == 1:
             best = self._call("serving_default", text=sentences)
             rows = zip(best["translation"], best["score"], best["truncated"], strict=True)
@@ -50,7 +52,15 @@ class SavedModelEngine(Engine):
         ]
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
-        return self._call("score", source=sources, target=targets)["log_probability"]
+        scores = self._call("score", source=self._with_prefix(sources), target=targets)
+        return scores["log_probability"]
+
+    def _with_prefix(self, sources: Sequence[str]) -> Sequence[str]:
+        """The graph adds the prefix that it was exported with, so any other is spelled out."""
+        prefixes = self.vocabulary.prefixes
+        if prefixes.default == self._built_in_prefix:
+            return sources
+        return [s if prefixes.split(s)[0] else f"{prefixes.default} {s}" for s in sources]
 
     def _call(self, signature: str, **inputs: Sequence[str]) -> dict[str, list]:
         tensors = {name: tf.constant(list(texts), tf.string) for name, texts in inputs.items()}

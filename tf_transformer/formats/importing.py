@@ -1,0 +1,133 @@
+"""What every import goes through, and the cache in which a Hub id finds its model directory."""
+
+import gc
+import logging
+import shutil
+from pathlib import Path
+from typing import Protocol
+
+import filelock
+import numpy as np
+
+from tf_transformer import files, runtime
+from tf_transformer.config import TransformerConfig
+from tf_transformer.errors import UserError
+from tf_transformer.formats import hub, marian, t5, targets
+from tf_transformer.model_directory import Description
+
+logger = logging.getLogger(__name__)
+
+
+class Importer(Protocol):
+    """A module that knows one `model_type` of `transformers`."""
+
+    def describe(self, folder: hub.Folder, settings: dict) -> Description:
+        """All but the weights, from the small files. `settings` is its config.json."""
+
+    def prepare(self, weights: hub.Weights, description: Description) -> Description:
+        """Leaves one tensor for each of the model's weights. They may settle a setting."""
+
+    def their_name(self, path: str, config: TransformerConfig) -> str:
+        """The checkpoint's name for one of `Transformer.named_weights`."""
+
+
+_IMPORTERS: dict[str, Importer] = {"marian": marian, "t5": t5}
+
+
+def import_model(
+    source: files.PathLike,
+    output: files.PathLike,
+    *,
+    target_lang: str | None = None,
+    prefix: str | None = None,
+) -> Description:
+    """Writes the model in a folder, or with a name on the Hugging Face Hub, to a new `output`.
+
+    For a model of several languages, `target_lang` chooses among its own prefixes, or `prefix` is
+    the text to put before every source.
+    """
+    if target_lang and prefix is not None:
+        raise UserError("Give either target_lang or prefix, not both.")
+    with files.atomic_directory(Path(output).expanduser()) as partial:
+        folder = hub.Folder(str(source))
+        importer, description = _describe(folder)
+        if prefix is None:
+            description = targets.with_language(description, target_lang, str(folder))
+        else:
+            description = targets.with_prefix(description, prefix, str(folder))
+        return _write(folder, importer, description, partial)
+
+
+def cached(name: str, target_lang: str | None) -> Path:
+    """The model directory of a Hub id, for all its languages. Only the first call goes online."""
+    path = cache_path(name)
+    if _is_whole(path):
+        return path
+    folder = hub.Folder(name)
+    importer, description = _describe(folder)
+    targets.with_language(description, target_lang, name, insist=False)  # Before the long wait.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(path.with_name(f"{path.name}.lock")):
+        if not _is_whole(path):  # Unless another process was quicker.
+            logger.info(f"Importing {name} into {path}. This happens once.")
+            shutil.rmtree(path, ignore_errors=True)
+            _write(folder, importer, description, path)
+            gc.collect()  # A Keras model holds cycles, and this one is about to be loaded again.
+    return path
+
+
+def cache_path(name: str) -> Path:
+    return files.cache_directory() / "models" / name
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        Description.read(path)
+    except UserError:
+        return False
+    return True
+
+
+def _describe(folder: hub.Folder) -> tuple[Importer, Description]:
+    settings = folder.json("config.json")
+    if (importer := _IMPORTERS.get(kind := str(settings.get("model_type")))) is None:
+        raise UserError(f"{folder} has model_type={kind}; only T5 and Marian can be imported.")
+    try:
+        return importer, importer.describe(folder, settings)
+    except (KeyError, TypeError, AttributeError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"The config.json of {folder} is damaged: {fault}.") from None
+
+
+def _write(
+    folder: hub.Folder, importer: Importer, description: Description, output: Path
+) -> Description:
+    from rich import console, progress
+
+    weights = folder.weights()
+    description = importer.prepare(weights, description)
+    try:
+        runtime.load_tensorflow()
+    except ModuleNotFoundError:
+        raise UserError(f"Importing {folder} needs TensorFlow, which is not installed.") from None
+    from tf_transformer.model import storage
+
+    model = storage.float32_model(description.config)
+    stderr = console.Console(stderr=True)
+    watched = stderr.is_terminal or stderr.is_jupyter
+    with progress.Progress(
+        console=stderr, transient=True, redirect_stdout=False, disable=not watched
+    ) as bar:
+        for path, weight in bar.track(model.named_weights().items(), description="Importing"):
+            value = weights.read(name := importer.their_name(path, description.config))
+            value = value.T if weight.name == "kernel" else value  # Theirs are [out, in].
+            if value.shape != weight.shape or not np.isfinite(value).all():
+                raise UserError(
+                    f"{name} in {folder} is not finite, or does not fit its config.json."
+                )
+            weight.assign(value.astype(np.float32, copy=False))
+            weights.discard([name])
+    if weights.names:
+        raise UserError(f"{folder} has weights that are not supported, such as {weights.names[0]}.")
+    storage.save_model(model, description, output)
+    return description

@@ -1,0 +1,30 @@
+"""What goes before a source to tell a model what to write.
+
+It is `translate English to German:` for T5, `<2de>` for MADLAD-400 and `>>deu<<` for OPUS-MT.
+"""
+
+import dataclasses
+import functools
+import re
+
+
+@dataclasses.dataclass(frozen=True)
+class Prefixes:
+    """A source may begin with the prefix of any language. One that does not gets `default`."""
+
+    by_language: dict[str, str] = dataclasses.field(default_factory=dict)
+    default: str = ""
+
+    def __bool__(self) -> bool:
+        return bool(self.by_language or self.default)
+
+    @functools.cached_property
+    def pattern(self) -> str:
+        """Matches the prefix of a language, in Python and in TensorFlow."""
+        longest_first = sorted(self.by_language.values(), key=len, reverse=True)
+        return "|".join(map(re.escape, longest_first))
+
+    def split(self, text: str) -> tuple[str, str]:
+        """The language's prefix that `text` begins with, if any, and the rest."""
+        found = re.match(self.pattern, text)
+        return (found[0], text[found.end() :]) if found else ("", text)
