@@ -65,6 +65,8 @@ class SavedModelEngine(Engine):
     def _call(self, signature: str, **inputs: Sequence[str]) -> dict[str, list]:
         tensors = {name: tf.constant(list(texts), tf.string) for name, texts in inputs.items()}
         outputs = self._loaded.signatures[signature](**tensors)
+        if "marked" in outputs:  # `Translator` fills in the marks, or warns of them.
+            outputs["translation"] = outputs.pop("marked")
         return {name: value.numpy().tolist() for name, value in outputs.items()}
 
     def _check(self, decoding: DecodingConfig) -> None:

@@ -16,6 +16,7 @@ from tf_transformer.formats import layout  # noqa: E402
 from tf_transformer.formats.saved_model import warmup  # noqa: E402
 from tf_transformer.model import Transformer  # noqa: E402
 from tf_transformer.model_directory import Description  # noqa: E402
+from tf_transformer.text.vocabulary import UNKNOWN_MARK  # noqa: E402
 
 # A piece is at most 16 characters, so no sentence that fits the model is longer than this allows.
 BYTES_PER_PIECE = 64
@@ -60,13 +61,14 @@ class _Service:
     def __init__(self, model: Transformer, description: Description) -> None:
         self.model, self.config, self.decoding = model, model.config, description.decoding
         self.tokenizer = tokenizer_for(description.vocabulary)
+        self._has_unknown_piece = not description.vocabulary.has_byte_fallback
         # The length of the list is a tensor, so that both signatures share one graph.
         inputs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.int32)]
         self._translate = tf.function(self._search, inputs, autograph=False)
 
     def best(self, text: tf.Tensor) -> Outputs:
         found = self._translate(text, 1)
-        return {name: found[name][:, 0] for name in ("translation", "score", "truncated")}
+        return {name: lists[:, 0] for name, lists in found.items()}
 
     def n_best(self, text: tf.Tensor) -> Outputs:
         count = self.decoding.beam_size
@@ -97,11 +99,16 @@ class _Service:
             return tf.gather(tf.concat([tf.broadcast_to(blank, [1, count]), values], 0), row)
 
         at_cap = for_all_lines(found.lengths >= caps[:, None], False)
-        return {
+        outputs = {
             "translation": for_all_lines(texts, ""),
             "score": for_all_lines(found.scores, tf.one_hot(0, count, 0.0, NEVER)),
             "truncated": at_cap | was_cut[:, None],
         }
+        if self._has_unknown_piece:  # A server has no other way to say that a character is missing.
+            outputs["marked"] = marked = outputs["translation"]
+            spaced = tf.strings.regex_replace(marked, f" {UNKNOWN_MARK}+ ", " ")
+            outputs["translation"] = clean(tf.strings.regex_replace(spaced, UNKNOWN_MARK, ""))
+        return outputs
 
     def _encode(self, text: tf.Tensor, target: bool = False) -> tuple[tf.RaggedTensor, tf.Tensor]:
         """Each line's pieces, and whether any were cut off. Bytes go first, to bound the work."""
