@@ -66,6 +66,8 @@ def export(
     path = _next_version(output) if format == "saved_model" else output
     with _removing_empty_parents(path), files.atomic_directory(path) as partial:
         source = _source(model, target_lang, search_options)
+        if quantize == "float16":
+            _check_fits_float16(source)
         writer = importlib.import_module(f"{__package__}.{format}.writer")
         if shortlist is not None:
             Shortlist.learn(shortlist, source.vocabulary).save(partial / layout.SHORTLIST)
@@ -96,6 +98,16 @@ def _check_request(format: str, quantize: str | None, search_options: dict[str, 
     if unknown := sorted(set(search_options) - set(SEARCH_OPTIONS)):
         raise UserError(f"An export stores no {unknown[0]}, only {', '.join(SEARCH_OPTIONS)}.")
     DecodingConfig.from_dict(search_options)
+
+
+def _check_fits_float16(source: "ModelEngine") -> None:
+    """A GPU computes in the weights' type, so the layers' outputs have to fit too."""
+    from tf_transformer.model import float16
+
+    if reason := float16.overflow(source.model, source.vocabulary):
+        raise UserError(
+            f"The model overflows float16: {reason}. Use quantize=int8, or leave quantize out."
+        )
 
 
 def _next_version(base: Path) -> Path:

@@ -8,13 +8,14 @@ from tf_transformer.layers.attention import KeyValue, MultiHeadAttention
 from tf_transformer.layers.decoder import DecoderLayer
 from tf_transformer.layers.embedding import PositionalEmbedding
 from tf_transformer.layers.encoder import EncoderLayer
-from tf_transformer.layers.feed_forward import FeedForward
+from tf_transformer.layers.feed_forward import FeedForward, GatedFeedForward
 from tf_transformer.layers.masks import Segments
 
 __all__ = [
     "DecoderLayer",
     "EncoderLayer",
     "FeedForward",
+    "GatedFeedForward",
     "KeyValue",
     "MultiHeadAttention",
     "PositionalEmbedding",

@@ -1,7 +1,7 @@
 """Scaled dot-product attention and multi-head attention (section 3.2)."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -9,7 +9,8 @@ from keras import ops
 
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
-from tf_transformer.layers import masks, scoring
+from tf_transformer.layers import groups, masks, scoring
+from tf_transformer.layers import positions as places
 from tf_transformer.layers import window as windows
 from tf_transformer.layers.basic import Dense
 from tf_transformer.layers.masks import Mask
@@ -24,12 +25,17 @@ class KeyValue(NamedTuple):
 
 
 def attend(
-    query: Tensor, blocks: Sequence[KeyValue], mask: Tensor | None, other_score: Score | None = None
+    query: Tensor,
+    blocks: Sequence[KeyValue],
+    mask: Tensor | None,
+    other_score: Score | None = None,
+    bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Attention(Q, K, V) = softmax(Q Kᵀ / sqrt(d_k)) V, which is Equation 1.
 
     Returns that, [batch, heads, queries, d_v], and the softmax, [batch, heads, queries, keys].
     Keys and values come in one block or two, so that a cache need not be copied to extend it.
+    A `bias` is added to the scores.
     """
 
     def scaled_dot_product(query: Tensor, key: Tensor) -> Tensor:
@@ -38,6 +44,7 @@ def attend(
 
     score = scaled_dot_product if other_score is None else other_score
     scores = _joined([score(query, block.key) for block in blocks])
+    scores = scores if bias is None else scores + ops.cast(bias, scores.dtype)
     weights = backend.softmax(scores, None if mask is None else ops.expand_dims(mask, 1))
     outputs = map(ops.matmul, _divided(weights, blocks), (block.value for block in blocks))
     return functools.reduce(ops.add, outputs), weights
@@ -58,6 +65,10 @@ def _output(*arguments: Any) -> Tensor:
     return attend(*arguments)[0]
 
 
+def _weights(*arguments: Any) -> Tensor:
+    return attend(*arguments)[1]
+
+
 _compiled_output = backend.compiled(_output)  # One for all layers, so that they share programs.
 
 
@@ -71,6 +82,9 @@ class MultiHeadAttention(keras.layers.Layer):
     `attention` is "scaled_dot_product", "dot_product" or "additive". With a `window` of r, a
     position attends only to itself and to those at most r away. With `jit_compile`, XLA compiles
     Equation 1, once for each shape. That suits a machine, not a model, so it is not saved.
+
+    With fewer `num_kv_heads`, groups of heads share their keys and values. `rotary` turns queries
+    and keys by their positions.
     """
 
     def __init__(
@@ -81,6 +95,9 @@ class MultiHeadAttention(keras.layers.Layer):
         attention: str = "scaled_dot_product",
         window: int | None = None,
         jit_compile: bool = False,
+        num_kv_heads: int | None = None,
+        use_bias: bool = True,
+        rotary: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -90,11 +107,18 @@ class MultiHeadAttention(keras.layers.Layer):
         self.attention = attention
         self.window = window
         self.jit_compile = jit_compile
+        self.num_kv_heads = num_heads if num_kv_heads is None else num_kv_heads
+        self.use_bias = use_bias
+        self.rotary = rotary
         if attention not in scoring.KINDS:
             raise ValueError(f"attention must be one of {scoring.KINDS}, not {attention!r}.")
-        for name in ("num_heads", "key_dim", "value_dim", "window"):
+        for name in ("num_heads", "key_dim", "value_dim", "window", "num_kv_heads"):
             if (size := getattr(self, name)) is not None and size < 1:
                 raise ValueError(f"{name} must be at least 1, not {size}.")
+        if num_heads % self.num_kv_heads:
+            raise ValueError(
+                f"num_heads ({num_heads}) must be a multiple of num_kv_heads ({num_kv_heads})."
+            )
 
     def build(
         self, query_shape: Shape, value_shape: Shape | None = None, key_shape: Shape | None = None
@@ -107,22 +131,24 @@ class MultiHeadAttention(keras.layers.Layer):
             )
         self.d_k = self.key_dim or d_model // self.num_heads
         self.d_v = self.value_dim or self.d_k
+        if self.rotary and self.d_k % 2:
+            raise ValueError(f"rotary turns pairs, so key_dim must be even, not {self.d_k}.")
         value_shape = value_shape or query_shape
 
         def projection(name: str, width: int | None, units: int) -> Dense:
-            dense = Dense(units, dtype=self.dtype_policy, name=name)
+            dense = Dense(units, use_bias=self.use_bias, dtype=self.dtype_policy, name=name)
             dense.build((None, None, width))
             return dense
 
-        keys, values = self.num_heads * self.d_k, self.num_heads * self.d_v
-        self.query_dense = projection("query", d_model, keys)
+        keys, values = self.num_kv_heads * self.d_k, self.num_kv_heads * self.d_v
+        self.query_dense = projection("query", d_model, self.num_heads * self.d_k)
         self.key_dense = projection("key", (key_shape or value_shape)[-1], keys)
         self.value_dense = projection("value", value_shape[-1], values)
-        self.output_dense = projection("output", values, d_model)
+        self.output_dense = projection("output", self.num_heads * self.d_v, d_model)
         self.score_vector = None
         if self.attention == "additive":
             self.score_vector = self.add_weight(
-                shape=(self.num_heads, self.d_k),
+                shape=(self.num_kv_heads, self.d_k),
                 initializer=keras.initializers.RandomNormal(stddev=self.d_k**-0.5),
                 name="score_vector",
             )
@@ -136,7 +162,7 @@ class MultiHeadAttention(keras.layers.Layer):
 
     def empty_cache(self, batch_size: Tensor) -> KeyValue:
         """The cache before the first step."""
-        shapes = ((batch_size, self.num_heads, 0, depth) for depth in (self.d_k, self.d_v))
+        shapes = ((batch_size, self.num_kv_heads, 0, depth) for depth in (self.d_k, self.d_v))
         return KeyValue(*(ops.zeros(shape, self.compute_dtype) for shape in shapes))
 
     def call(
@@ -148,33 +174,56 @@ class MultiHeadAttention(keras.layers.Layer):
         use_causal_mask: bool = False,
         cache: KeyValue | None = None,
         return_attention_scores: bool = False,
+        positions: Tensor | None = None,
+        relative_bias: Tensor | None = None,
     ) -> Any:
         """Lets `query` [batch, queries, width] attend to `value`, or by default to itself.
 
         `value` is [batch, keys, any width] or the result of `project`. `attention_mask` is
         [batch, keys], [batch, queries, keys] or `Segments`. A `cache` holds earlier positions,
         which come first among the keys; a window then counts those that the mask allows.
+        `positions` [queries] are for `rotary`; by default they count on from the cache.
+        `relative_bias` is the result of `RelativePositions.by_offset`.
 
         Returns the output; then, with a cache, the new positions' `KeyValue` for the caller to
         append; then, if asked, the weights [batch, heads, queries, keys].
         """
-        if self.window is not None and (value is not None or key is not None):
-            raise ValueError("A window restricts self-attention; pass neither value nor key.")
+        knows_positions = self.window is not None or self.rotary or relative_bias is not None
+        if knows_positions and (value is not None or key is not None):
+            raise ValueError(
+                "A window and positions are for self-attention; pass neither value nor key."
+            )
         value = query if value is None else value
         new = value if isinstance(value, KeyValue) else self.project(value, key)
-        blocks = [new] if cache is None else [KeyValue(*cache), new]
         batch_size, queries = ops.shape(query)[:2]
         query = self._split_heads(self.query_dense(query), self.d_k)
+        if self.rotary:
+            if positions is None:
+                positions = ops.arange(queries) + (0 if cache is None else ops.shape(cache[0])[2])
+            query = places.rotate(query, positions)
+            new = KeyValue(places.rotate(new.key, positions), new.value)
+        blocks = [new] if cache is None else [KeyValue(*cache), new]
 
-        score = scoring.other_score(self.attention, self.score_vector)
+        def in_full(core: Callable[..., Tensor]) -> Tensor:
+            mask = self._mask(attention_mask, queries, blocks, use_causal_mask)
+            if relative_bias is None:
+                return self._attend(core, query, blocks, mask, None)
+            if cache is None:
+                offsets = places.offsets_between(queries, queries)
+            else:
+                offsets = places.offsets_in_cache(self._mask(attention_mask, queries, blocks, True))
+            return self._attend(core, query, blocks, mask, places.bias_at(relative_bias, offsets))
+
+        def in_a_window(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+            bias = None if relative_bias is None else windows.bias(relative_bias, query, key)
+            return self._attend(core, query, [KeyValue(key, value)], mask, bias)
+
         core = _compiled_output if self.jit_compile else _output
         if self.window is None or cache is not None:
-            mask = self._mask(attention_mask, queries, blocks, use_causal_mask)
-            heads = core(query, blocks, mask, score)
+            heads = in_full(core)
         else:
             heads = windows.attend_nearby(
-                lambda q, k, v, mask: core(q, [KeyValue(k, v)], mask, score),
-                *(query, new.key, new.value, attention_mask, self.window, use_causal_mask),
+                in_a_window, query, new.key, new.value, attention_mask, self.window, use_causal_mask
             )
         heads = ops.transpose(heads, (0, 2, 1, 3))
         joined = ops.reshape(heads, (batch_size, queries, self.num_heads * self.d_v))
@@ -183,9 +232,21 @@ class MultiHeadAttention(keras.layers.Layer):
         if cache is not None:
             results.append(new)
         if return_attention_scores:
-            mask = self._mask(attention_mask, queries, blocks, use_causal_mask)
-            results.append(attend(query, blocks, mask, score)[1])
+            results.append(in_full(_weights))
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _attend(
+        self,
+        core: Callable[..., Tensor],
+        query: Tensor,
+        blocks: Sequence[KeyValue],
+        mask: Tensor | None,
+        bias: Tensor | None,
+    ) -> Tensor:
+        if self.num_kv_heads < self.num_heads:
+            core = functools.partial(groups.attend_in_groups, core)
+        score = scoring.other_score(self.attention, self.score_vector)
+        return core(query, blocks, mask, score, bias)
 
     def _mask(
         self, given: Mask | None, queries: Tensor, blocks: Sequence[KeyValue], causal: bool
@@ -200,9 +261,10 @@ class MultiHeadAttention(keras.layers.Layer):
 
     def _split_heads(self, x: Tensor, depth: int) -> Tensor:
         batch_size, length = ops.shape(x)[:2]
-        x = ops.reshape(x, (batch_size, length, self.num_heads, depth))
+        x = ops.reshape(x, (batch_size, length, x.shape[-1] // depth, depth))
         return ops.transpose(x, (0, 2, 1, 3))
 
     def get_config(self) -> dict[str, Any]:
-        names = ("num_heads", "key_dim", "value_dim", "attention", "window")
+        names: tuple[str, ...] = ("num_heads", "key_dim", "value_dim", "attention", "window")
+        names += ("num_kv_heads", "use_bias", "rotary")
         return super().get_config() | {name: getattr(self, name) for name in names}

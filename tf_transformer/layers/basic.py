@@ -1,10 +1,12 @@
-"""Keras' Dense, LayerNormalization and Dropout, with the same weights and faster kernels."""
+"""Keras' Dense, normalisations and Dropout, with faster kernels."""
+
+from typing import Any
 
 import keras
 from keras import ops
 
 from tf_transformer import backend
-from tf_transformer.backend import Tensor
+from tf_transformer.backend import Shape, Tensor
 
 
 class Dense(keras.layers.Dense):
@@ -21,6 +23,26 @@ class LayerNorm(keras.layers.LayerNormalization):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         x = ops.cast(inputs, self.compute_dtype)
         return backend.layer_norm(x, self.gamma, self.beta, self.epsilon, bool(training))
+
+
+class RMSNorm(keras.layers.Layer):
+    """x / sqrt(mean(x²) + epsilon) * gamma (Zhang and Sennrich, 2019), in float32 likewise."""
+
+    def __init__(self, epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+
+    def build(self, input_shape: Shape) -> None:
+        self.gamma = self.add_weight(input_shape[-1:], "ones", autocast=False, name="gamma")
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        x = ops.cast(inputs, "float32")
+        scale = ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + self.epsilon)
+        return ops.cast(x * scale * ops.cast(self.gamma, "float32"), self.compute_dtype)
+
+
+Norm = LayerNorm | RMSNorm
+NORMS = {"layer": LayerNorm, "rms": RMSNorm}
 
 
 class Dropout(keras.layers.Dropout):

@@ -31,18 +31,26 @@ class DecoderLayer(ResidualLayer):
         use_causal_mask: bool = True,
         cache: KeyValue | None = None,
         training: bool = False,
+        positions: Tensor | None = None,
+        relative_bias: Tensor | None = None,
     ) -> Any:
         """x is [batch, length, d_model]; `memory` is the encoder's output, or its projection.
 
         The masks are for self-attention and for the memory, shaped as `MultiHeadAttention` takes
         them. With a `cache` of earlier positions, returns (output, the new positions' `KeyValue`).
+        `positions` and `relative_bias` go to self-attention.
         """
         new = None
 
         def attend_to_itself(x: Tensor) -> Tensor:
             nonlocal new
             output = self.self_attention(
-                x, attention_mask=attention_mask, use_causal_mask=use_causal_mask, cache=cache
+                x,
+                attention_mask=attention_mask,
+                use_causal_mask=use_causal_mask,
+                cache=cache,
+                positions=positions,
+                relative_bias=relative_bias,
             )
             if cache is not None:
                 output, new = output

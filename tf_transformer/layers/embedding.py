@@ -10,7 +10,7 @@ from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.basic import Dropout
 
-POSITIONS = ("sinusoids", "learned", "sines_then_cosines")
+POSITIONS = ("sinusoids", "learned", "sines_then_cosines", None)
 OUT_OF_POSITIONS = "A sentence is longer than the {} positions that were learned."
 
 
@@ -28,7 +28,11 @@ class PositionalEmbedding(keras.layers.Layer):
     """Dropout(embedding * sqrt(d_model) + sinusoids). `logits` projects back by the same matrix.
 
     With `positions="learned"`, a trained vector for each of `max_length` positions takes the place
-    of the sinusoids. "sines_then_cosines" is the sinusoids in Marian's order.
+    of the sinusoids. "sines_then_cosines" is the sinusoids in Marian's order. With None nothing is
+    added, for layers whose attention knows the positions.
+
+    `scale` takes the place of sqrt(d_model), and `logit_scale` multiplies the logits. Without
+    `tie_output`, they come from a matrix of their own.
     """
 
     def __init__(
@@ -36,9 +40,12 @@ class PositionalEmbedding(keras.layers.Layer):
         vocab_size: int,
         d_model: int,
         dropout: float = 0.0,
-        positions: str = "sinusoids",
+        positions: str | None = "sinusoids",
         max_length: int | None = None,
         output_bias: bool = False,
+        scale: float | None = None,
+        logit_scale: float = 1.0,
+        tie_output: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -48,6 +55,9 @@ class PositionalEmbedding(keras.layers.Layer):
         self.positions = positions
         self.max_length = max_length
         self.output_bias = output_bias
+        self.scale = d_model**0.5 if scale is None else scale
+        self.logit_scale = logit_scale
+        self.tie_output = tie_output
         if positions not in POSITIONS:
             raise ValueError(f"positions must be one of {POSITIONS}, not {positions!r}.")
         if (positions == "learned") != bool(max_length):
@@ -59,7 +69,13 @@ class PositionalEmbedding(keras.layers.Layer):
             initializer = keras.initializers.RandomNormal(stddev=stddev) if stddev else "zeros"
             return self.add_weight(shape=shape, initializer=initializer, autocast=False, name=name)
 
-        self.embeddings = weight("embeddings", (self.vocab_size, self.d_model), self.d_model**-0.5)
+        # Scaled embeddings and logits start with a variance of 1. If tied, the larger does.
+        matrix = (self.vocab_size, self.d_model)
+        logits_stddev = self.d_model**-0.5 / self.logit_scale
+        stddev = min(1 / self.scale, logits_stddev) if self.tie_output else 1 / self.scale
+        self.embeddings = weight("embeddings", matrix, stddev)
+        if not self.tie_output:
+            self.output_embeddings = weight("output_embeddings", matrix, logits_stddev)
         if self.positions == "learned":  # At first as large as the sinusoids are.
             shape = (self.max_length, self.d_model)
             self.position_embeddings = weight("position_embeddings", shape, 0.5**0.5)
@@ -70,7 +86,8 @@ class PositionalEmbedding(keras.layers.Layer):
         if positions is None:
             positions = ops.arange(ops.shape(ids)[-1], dtype="int32")
         embedded = backend.look_up(self.embeddings, ops.cast(ids, "int32"))
-        x = ops.cast(embedded, "float32") * self.d_model**0.5 + self.encoding(positions)
+        x = ops.cast(embedded, "float32") * self.scale
+        x = x + self.encoding(positions) if self.positions else x
         return self.output_dropout(ops.cast(x, self.compute_dtype), training=training)
 
     def encoding(self, positions: Tensor) -> Tensor:
@@ -84,9 +101,15 @@ class PositionalEmbedding(keras.layers.Layer):
         )
         return ops.cast(backend.look_up(self.position_embeddings, positions), "float32")
 
+    @property
+    def output_matrix(self) -> keras.Variable:
+        """[vocab_size, d_model]."""
+        return self.embeddings if self.tie_output else self.output_embeddings
+
     def logits(self, x: Tensor) -> Tensor:
         """[..., d_model] to [..., vocab_size], in float32."""
-        kernel = ops.cast(self.embeddings, x.dtype)
+        x = x if self.logit_scale == 1 else x * self.logit_scale
+        kernel = ops.cast(self.output_matrix, x.dtype)
         bias = None if self.bias is None else ops.cast(self.bias, x.dtype)
         return ops.cast(backend.linear(x, kernel, bias, transposed=True), "float32")
 
@@ -95,4 +118,5 @@ class PositionalEmbedding(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         names = ("vocab_size", "d_model", "dropout", "positions", "max_length", "output_bias")
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        variants = ("scale", "logit_scale", "tie_output")
+        return super().get_config() | {name: getattr(self, name) for name in names + variants}

@@ -17,12 +17,18 @@ class EncoderLayer(ResidualLayer):
         self.feed_forward, self.feed_forward_norm = self._new_feed_forward(x_shape)
 
     def call(
-        self, x: Tensor, attention_mask: Tensor | None = None, training: bool = False
+        self,
+        x: Tensor,
+        attention_mask: Tensor | None = None,
+        training: bool = False,
+        relative_bias: Tensor | None = None,
     ) -> Tensor:
         """x is [batch, length, d_model]; the mask [batch, length] or [batch, length, length]."""
 
         def attend_to_itself(x: Tensor) -> Tensor:
-            return self.self_attention(x, attention_mask=attention_mask)
+            return self.self_attention(
+                x, attention_mask=attention_mask, relative_bias=relative_bias
+            )
 
         x = self.add_and_norm(x, attend_to_itself, self.self_attention_norm, training)
         return self.add_and_norm(x, self.feed_forward, self.feed_forward_norm, training)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+from keras import ops
 
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.basic import Dense
@@ -12,17 +13,24 @@ from tf_transformer.layers.basic import Dense
 class FeedForward(keras.layers.Layer):
     """FFN(x) = max(0, x W₁ + b₁) W₂ + b₂, with `d_ff` inner units. The output is as wide as x."""
 
-    def __init__(self, d_ff: int, activation: str = "relu", **kwargs: Any) -> None:
+    def __init__(
+        self, d_ff: int, activation: str = "relu", use_bias: bool = True, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.d_ff = d_ff
         self.activation = activation
+        self.use_bias = use_bias
         self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
-        self.inner_dense = Dense(self.d_ff, self.activation, dtype=self.dtype_policy, name="inner")
-        self.output_dense = Dense(input_shape[-1], dtype=self.dtype_policy, name="output")
-        self.inner_dense.build(input_shape)
-        self.output_dense.build((*input_shape[:-1], self.d_ff))
+        activation = _gelu_tanh if self.activation == "gelu_tanh" else self.activation
+        self.inner_dense = self._new_dense("inner", input_shape[-1], self.d_ff, activation)
+        self.output_dense = self._new_dense("output", self.d_ff, input_shape[-1])
+
+    def _new_dense(self, name: str, width: Any, units: Any, activation: Any = None) -> Dense:
+        dense = Dense(units, activation, self.use_bias, dtype=self.dtype_policy, name=name)
+        dense.build((None, None, width))
+        return dense
 
     def call(self, inputs: Tensor) -> Tensor:
         return self.output_dense(self.inner_dense(inputs))
@@ -31,4 +39,21 @@ class FeedForward(keras.layers.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"d_ff": self.d_ff, "activation": self.activation}
+        names = ("d_ff", "activation", "use_bias")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+@keras.saving.register_keras_serializable("tf_transformer")
+class GatedFeedForward(FeedForward):
+    """(activation(x W₁ + b₁) ⊙ (x V + c)) W₂ + b₂: SwiGLU, GEGLU or ReGLU (Shazeer, 2020)."""
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.linear_dense = self._new_dense("linear", input_shape[-1], self.d_ff)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self.output_dense(self.inner_dense(inputs) * self.linear_dense(inputs))
+
+
+def _gelu_tanh(x: Tensor) -> Tensor:
+    return ops.gelu(x, approximate=True)

@@ -8,16 +8,17 @@ import keras
 
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.attention import MultiHeadAttention
-from tf_transformer.layers.basic import Dropout, LayerNorm
-from tf_transformer.layers.feed_forward import FeedForward
+from tf_transformer.layers.basic import NORMS, Dropout, Norm
+from tf_transformer.layers.feed_forward import FeedForward, GatedFeedForward
 
 
 class ResidualLayer(keras.layers.Layer):
     """Wraps each sub-layer as LayerNorm(x + Dropout(Sublayer(x))).
 
     With `norm_first` it is x + Dropout(Sublayer(LayerNorm(x))), and a stack of such layers needs
-    one more LayerNorm at its end. The last five arguments are `MultiHeadAttention`'s; a `window`
-    restricts self-attention only.
+    one more LayerNorm at its end. `norm="rms"` puts RMSNorm in its place, and `gated` a
+    `GatedFeedForward` in that of the paper's network. The arguments from `key_dim` to `rotary` are
+    `MultiHeadAttention`'s; `window` and `rotary` apply to self-attention only.
     """
 
     def __init__(
@@ -33,6 +34,11 @@ class ResidualLayer(keras.layers.Layer):
         attention: str = "scaled_dot_product",
         window: int | None = None,
         jit_compile: bool = False,
+        num_kv_heads: int | None = None,
+        use_bias: bool = True,
+        rotary: bool = False,
+        norm: str = "layer",
+        gated: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -47,10 +53,17 @@ class ResidualLayer(keras.layers.Layer):
         self.attention = attention
         self.window = window
         self.jit_compile = jit_compile
+        self.num_kv_heads = num_kv_heads
+        self.use_bias = use_bias
+        self.rotary = rotary
+        self.norm = norm
+        self.gated = gated
+        if norm not in NORMS:
+            raise ValueError(f"norm must be one of {tuple(NORMS)}, not {norm!r}.")
         self.residual_dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
 
     def add_and_norm(
-        self, x: Tensor, sublayer: Callable[[Tensor], Tensor], norm: LayerNorm, training: bool
+        self, x: Tensor, sublayer: Callable[[Tensor], Tensor], norm: Norm, training: bool
     ) -> Tensor:
         """LayerNorm(x + Dropout(Sublayer(x))), or its pre-norm form."""
         dropout = functools.partial(self.residual_dropout, training=training)
@@ -58,22 +71,31 @@ class ResidualLayer(keras.layers.Layer):
             return x + dropout(sublayer(norm(x, training=training)))
         return norm(x + dropout(sublayer(x)), training=training)
 
-    def _new_attention(self, name: str, *shapes: Shape) -> tuple[MultiHeadAttention, LayerNorm]:
-        settings = (self.num_heads, self.key_dim, self.value_dim, self.attention)
-        window = self.window if name == "self_attention" else None
+    def _new_attention(self, name: str, *shapes: Shape) -> tuple[MultiHeadAttention, Norm]:
+        to_itself = name == "self_attention"
         layer = MultiHeadAttention(
-            *settings, window, self.jit_compile, dtype=self.dtype_policy, name=name
+            self.num_heads,
+            self.key_dim,
+            self.value_dim,
+            self.attention,
+            window=self.window if to_itself else None,
+            jit_compile=self.jit_compile,
+            num_kv_heads=self.num_kv_heads,
+            use_bias=self.use_bias,
+            rotary=self.rotary and to_itself,
+            dtype=self.dtype_policy,
+            name=name,
         )
         return self._with_norm(layer, *shapes)
 
-    def _new_feed_forward(self, shape: Shape) -> tuple[FeedForward, LayerNorm]:
-        layer = FeedForward(
-            self.d_ff, self.activation, dtype=self.dtype_policy, name="feed_forward"
+    def _new_feed_forward(self, shape: Shape) -> tuple[FeedForward, Norm]:
+        layer = (GatedFeedForward if self.gated else FeedForward)(
+            self.d_ff, self.activation, self.use_bias, dtype=self.dtype_policy, name="feed_forward"
         )
         return self._with_norm(layer, shape)
 
-    def _with_norm(self, layer: Any, *shapes: Shape) -> tuple[Any, LayerNorm]:
-        norm = LayerNorm(
+    def _with_norm(self, layer: Any, *shapes: Shape) -> tuple[Any, Norm]:
+        norm = NORMS[self.norm](
             epsilon=self.layer_norm_epsilon, dtype=self.dtype_policy, name=f"{layer.name}_norm"
         )
         layer.build(*shapes)
@@ -82,5 +104,7 @@ class ResidualLayer(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         names = ("num_heads", "d_ff", "dropout", "activation", "norm_first", "layer_norm_epsilon")
-        attention = ("key_dim", "value_dim", "attention", "window")
-        return super().get_config() | {name: getattr(self, name) for name in names + attention}
+        attention = ("key_dim", "value_dim", "attention", "window", "num_kv_heads", "rotary")
+        others = ("use_bias", "norm", "gated")
+        settings = {name: getattr(self, name) for name in names + attention + others}
+        return super().get_config() | settings

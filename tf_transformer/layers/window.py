@@ -9,6 +9,7 @@ from collections.abc import Callable
 from keras import ops
 
 from tf_transformer.backend import Tensor
+from tf_transformer.layers import positions
 from tf_transformer.layers.masks import Mask, Segments
 
 
@@ -44,6 +45,13 @@ def attend_nearby(
     return ops.reshape(output, (batch_size, heads, count * size, value.shape[-1]))[:, :, :length]
 
 
+def bias(by_offset: Tensor, query: Tensor, key: Tensor) -> Tensor:
+    """[1, heads, 1, queries, keys]: the bias of relative positions, the same in every block."""
+    size = ops.shape(query)[-2]
+    offsets = positions.offsets_between(size, ops.shape(key)[-2], first_key=-size)
+    return ops.expand_dims(positions.bias_at(by_offset, offsets), 2)
+
+
 def as_matrix(mask: Mask | None, length: Tensor, radius: int, causal: bool) -> Tensor:
     """[batch, length, length]: the mask under which full attention gives the same."""
     position = ops.arange(length, dtype="int32")
@@ -53,9 +61,7 @@ def as_matrix(mask: Mask | None, length: Tensor, radius: int, causal: bool) -> T
 
 def latest(mask: Tensor, radius: int) -> Tensor:
     """Of the entries of a cache that `mask` allows, a query's own and the `radius` before it."""
-    allowed = ops.cast(mask, "float32")
-    later = ops.sum(allowed, -1, keepdims=True) - ops.cumsum(allowed, axis=2)
-    return ops.logical_and(mask, later <= radius)
+    return ops.logical_and(mask, positions.offsets_in_cache(mask) >= -radius)
 
 
 def _allowed(

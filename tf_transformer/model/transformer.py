@@ -11,8 +11,9 @@ from tf_transformer.backend.batches import IdLimits
 from tf_transformer.backend.trainer import Trainer
 from tf_transformer.config import TransformerConfig
 from tf_transformer.layers import DecoderLayer, EncoderLayer, KeyValue, PositionalEmbedding
-from tf_transformer.layers.basic import LayerNorm
+from tf_transformer.layers.basic import NORMS
 from tf_transformer.layers.masks import Mask, Segments, positions_in
+from tf_transformer.layers.positions import RelativePositions
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model.optimizer import paper_optimizer
 
@@ -48,15 +49,23 @@ class Transformer(Trainer):
             "value_dim": config.d_v or config.d_model // config.num_heads,
             "attention": config.attention,
             "window": config.attention_window,
+            "num_kv_heads": config.num_kv_heads,
+            "use_bias": config.use_bias,
+            "rotary": config.positions == "rotary",
+            "norm": config.norm,
+            "gated": config.gated,
             "dtype": policy,
         }
         self.embedding = PositionalEmbedding(
             config.vocab_size,
             config.d_model,
             config.dropout,
-            positions=config.positions,
+            positions=None if config.positions in ("relative", "rotary") else config.positions,
             max_length=config.learned_positions,
             output_bias=config.output_bias,
+            scale=config.embedding_scale,
+            logit_scale=config.logit_scale,
+            tie_output=config.tie_output,
             dtype=policy,
             name="embedding",
         )
@@ -67,10 +76,17 @@ class Transformer(Trainer):
             DecoderLayer(**settings, name=f"decoder_{n}") for n in range(config.num_decoder_layers)
         ]
         self.encoder_norm, self.decoder_norm = (
-            LayerNorm(epsilon=config.layer_norm_epsilon, dtype=policy, name=name)
+            NORMS[config.norm](epsilon=config.layer_norm_epsilon, dtype=policy, name=name)
             if config.norm_first
             else None
             for name in ("encoder_norm", "decoder_norm")
+        )
+        buckets = config.num_heads, config.relative_buckets, config.relative_max_distance
+        self.encoder_positions, self.decoder_positions = (
+            RelativePositions(*buckets, causal, dtype=policy, name=name)
+            if config.positions == "relative"
+            else None
+            for name, causal in (("encoder_positions", False), ("decoder_positions", True))
         )
         self.build()
 
@@ -80,7 +96,8 @@ class Transformer(Trainer):
             return
         shape = (None, None, self.config.d_model)
         self.embedding.build(shape[:2])
-        for layer in (*self.encoder_layers, self.encoder_norm, self.decoder_norm):
+        norms = self.encoder_norm, self.decoder_norm
+        for layer in (*self.encoder_layers, *norms, self.encoder_positions, self.decoder_positions):
             if layer is not None:
                 layer.build(shape)
         for layer in self.decoder_layers:
@@ -112,8 +129,9 @@ class Transformer(Trainer):
         else:
             mask, positions = Segments(segments, segments), positions_in(segments)
         x = self.embedding(source_ids, positions, training=training)
+        bias = self.encoder_positions and self.encoder_positions.by_offset()
         for layer in self.encoder_layers:
-            x = layer(x, attention_mask=mask, training=training)
+            x = layer(x, attention_mask=mask, training=training, relative_bias=bias)
         if self.encoder_norm is not None:
             x = self.encoder_norm(x, training=training)
         return Memory([layer.cross_attention.project(x) for layer in self.decoder_layers], mask)
@@ -136,6 +154,7 @@ class Transformer(Trainer):
         the output projection.
         """
         x = self.embedding(ids, positions, training=training)
+        bias = self.decoder_positions and self.decoder_positions.by_offset()
         additions = []
         for n, layer in enumerate(self.decoder_layers):
             x = layer(
@@ -146,6 +165,8 @@ class Transformer(Trainer):
                 use_causal_mask=cache is None,
                 cache=None if cache is None else cache[n],
                 training=training,
+                positions=None if cache is None else positions,
+                relative_bias=bias,
             )
             if cache is not None:
                 x, new = x

@@ -19,7 +19,7 @@ from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
-from tf_transformer.model import Transformer, storage
+from tf_transformer.model import Transformer, float16, storage
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model_directory import CONFIG, WEIGHTS, sha256
 from tf_transformer.training import checkpoints, schedule, trial
@@ -84,7 +84,7 @@ def train(plan: Plan) -> dict[str, Any]:
 
 def _new_model(plan: Plan, strategy: tf.distribute.Strategy, cpu_lanes: int) -> Transformer:
     config = plan.training
-    precision = devices.choose_precision(config.precision, strategy)
+    precision = _precision(plan, strategy)
     policy = precision if precision == "float32" else f"mixed_{precision}"
     start = storage.load_model(plan.init_from)[0].get_weights() if plan.init_from else None
     is_large = config.batch_tokens > _MOST_AT_ONCE * strategy.num_replicas_in_sync
@@ -103,6 +103,20 @@ def _new_model(plan: Plan, strategy: tf.distribute.Strategy, cpu_lanes: int) -> 
     if start:
         model.set_weights(start)
     return model
+
+
+def _precision(plan: Plan, strategy: tf.distribute.Strategy) -> str:
+    precision = devices.choose_precision(plan.training.precision, strategy)
+    if precision != "float16" or not plan.init_from:
+        return precision
+    model, stored = storage.load_model(plan.init_from)
+    if not (reason := float16.overflow(model, stored.vocabulary)):
+        return precision
+    fault = f"The model {plan.init_from} overflows float16: {reason}."
+    if plan.training.precision == "float16":
+        raise UserError(f"{fault} Use --precision=bfloat16 or float32.")
+    logger.warning(f"{fault} It trains in float32 instead.")
+    return "float32"
 
 
 def _resume(model: Transformer, run: RunDirectory, cluster: Cluster) -> RunState:

@@ -10,17 +10,20 @@ from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.formats import layout
 from tf_transformer.formats.ctranslate2.engine import ctranslate2, most_extra_length
-from tf_transformer.layers import FeedForward, MultiHeadAttention
+from tf_transformer.layers import FeedForward, GatedFeedForward, MultiHeadAttention
+from tf_transformer.layers.basic import LayerNorm
 from tf_transformer.model import Transformer
 from tf_transformer.model_directory import Description
 
-_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "swish": "SWISH"}
+_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
 
 # A setting that is not listed is refused unless it has its default, so none is dropped unseen.
 _EXPRESSED = frozenset(
     {"vocab_size", "num_encoder_layers", "num_decoder_layers", "d_model", "d_ff", "num_heads"}
     | {"dropout", "norm_first", "activation", "layer_norm_epsilon", "max_length"}
-    | {"pad_id", "start_id", "end_id", "positions", "output_bias"}
+    | {"pad_id", "start_id", "end_id", "positions", "output_bias", "norm", "use_bias", "gated"}
+    | {"relative_buckets", "relative_max_distance", "embedding_scale", "logit_scale", "tie_output"}
+    | {"num_kv_heads", "attention", "d_k", "d_v"}
 )
 
 
@@ -34,6 +37,9 @@ def write(
         config.num_heads,
         pre_norm=config.norm_first,
         activation=ctranslate2.specs.Activation[_ACTIVATIONS[config.activation]],
+        relative_attention_bias=config.positions == "relative",
+        ffn_glu=config.gated,
+        rms_norm=config.norm == "rms",
     )
     beyond = 0 if config.longest_output else most_extra_length(description)
     _set_weights(spec, model, config.max_length + beyond)
@@ -55,13 +61,16 @@ def write(
 
 def check_expressible(config: TransformerConfig) -> None:
     """Refuses, by name, a setting that the export would lose."""
-    plain = dict.fromkeys(("d_k", "d_v"), config.d_model / config.num_heads)
     refused = [
         field.name
         for field in dataclasses.fields(config)
-        if field.name not in _EXPRESSED
-        and getattr(config, field.name) not in (field.default, plain.get(field.name))
+        if field.name not in _EXPRESSED and getattr(config, field.name) != field.default
     ]
+    if config.attention == "additive":
+        refused.append("attention")
+    plain = config.d_model // config.num_heads
+    if (config.d_k or plain) != (config.d_v or plain):  # A head has one width.
+        refused += [name for name in ("d_k", "d_v") if getattr(config, name)]
     if config.activation not in _ACTIVATIONS:
         refused.append("activation")
     if refused:
@@ -70,23 +79,37 @@ def check_expressible(config: TransformerConfig) -> None:
 
 
 def _set_weights(spec: Any, model: Transformer, positions: int) -> None:
-    embeddings = model.embedding.embeddings.numpy()
-    # CTranslate2's own sinusoids are not the paper's, so every kind of position is a table.
-    table = np.asarray(model.embedding.encoding(np.arange(positions)))
-    for target in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
-        target.weight = embeddings
-    if model.embedding.bias is not None:
-        spec.decoder.projection.bias = model.embedding.bias.numpy()
-    for stack, layers, last_norm in (
-        (spec.encoder, model.encoder_layers, model.encoder_norm),
-        (spec.decoder, model.decoder_layers, model.decoder_norm),
+    embedding = model.embedding
+    spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = (
+        embedding.embeddings.numpy()
+    )
+    spec.decoder.projection.weight = embedding.output_matrix.numpy()
+    if embedding.bias is not None:
+        spec.decoder.projection.bias = embedding.bias.numpy()
+    if embedding.logit_scale != 1:
+        spec.decoder.scale_outputs = np.float32(embedding.logit_scale)
+    for stack, layers, last_norm, relative in (
+        (spec.encoder, model.encoder_layers, model.encoder_norm, model.encoder_positions),
+        (spec.decoder, model.decoder_layers, model.decoder_norm, model.decoder_positions),
     ):
-        stack.position_encodings.encodings = table
+        if model.config.embedding_scale is not None:
+            stack.scale_embeddings = np.float32(embedding.scale)
+        # CTranslate2's own sinusoids are not the paper's, and it adds them unless it has a table.
+        if embedding.positions:
+            stack.position_encodings.encodings = np.asarray(
+                embedding.encoding(np.arange(positions))
+            )
+        elif relative is None:
+            stack.position_encodings.encodings = np.zeros((positions, embedding.d_model), "float32")
         if last_norm is not None:
             _set_norm(stack.layer_norm, last_norm)
         for target, layer in zip(stack.layer, layers, strict=True):
             _set_attention(target.self_attention, layer.self_attention, layer.self_attention_norm)
             _set_feed_forward(target.ffn, layer.feed_forward, layer.feed_forward_norm)
+            if relative is not None:
+                attention = target.self_attention
+                attention.relative_attention_bias = relative.bias.numpy()
+                attention.relative_attention_max_distance = np.int32(relative.max_distance)
     for target, layer in zip(spec.decoder.layer, model.decoder_layers, strict=True):
         _set_attention(target.attention, layer.cross_attention, layer.cross_attention_norm)
 
@@ -98,18 +121,30 @@ def _set_attention(target: Any, layer: MultiHeadAttention, norm: Any) -> None:
     for linear, denses in zip(target.linear, [*fused, [layer.output_dense]], strict=True):
         _set_linear(linear, *denses)
     _set_norm(target.layer_norm, norm)
+    target.head_dim = np.int32(layer.d_k)
+    if layer.attention == "dot_product":
+        target.queries_scale = np.float32(1)
+    if layer.num_kv_heads < layer.num_heads:
+        target.num_heads_kv = np.int32(layer.num_kv_heads)
+    if layer.rotary:
+        target.rotary_dim, target.rotary_interleave = np.int32(layer.d_k), False
 
 
 def _set_feed_forward(target: Any, layer: FeedForward, norm: Any) -> None:
     _set_linear(target.linear_0, layer.inner_dense)
+    if isinstance(layer, GatedFeedForward):
+        _set_linear(target.linear_0_noact, layer.linear_dense)
     _set_linear(target.linear_1, layer.output_dense)
     _set_norm(target.layer_norm, norm)
 
 
 def _set_linear(target: Any, *denses: Any) -> None:
     target.weight = np.concatenate([dense.kernel.numpy().T for dense in denses])  # [out, in]
-    target.bias = np.concatenate([dense.bias.numpy() for dense in denses])
+    if denses[0].use_bias:
+        target.bias = np.concatenate([dense.bias.numpy() for dense in denses])
 
 
 def _set_norm(target: Any, norm: Any) -> None:
-    target.gamma, target.beta = norm.gamma.numpy(), norm.beta.numpy()
+    target.gamma = norm.gamma.numpy()
+    if isinstance(norm, LayerNorm):
+        target.beta = norm.beta.numpy()

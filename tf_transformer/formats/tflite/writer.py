@@ -58,8 +58,9 @@ def _signatures(
     def look_up(pieces: tf.Tensor) -> Tensors:
         embedding = model.embedding
         bias = tf.zeros_like(pieces, tf.float32)
+        rows = backend.look_up(embedding.output_matrix, pieces)
         return {
-            "output_embeddings": backend.look_up(embedding.embeddings, pieces),
+            "output_embeddings": rows * embedding.logit_scale,
             "bias": bias if embedding.bias is None else backend.look_up(embedding.bias, pieces),
         }
 

@@ -1,0 +1,47 @@
+"""Whether a trained model stays within float16. One that was trained in bfloat16 often does not."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tf_transformer.backend import keras_internals
+from tf_transformer.layers.basic import Dense
+from tf_transformer.layers.feed_forward import FeedForward
+from tf_transformer.layers.residual import ResidualLayer
+from tf_transformer.model.transformer import Transformer
+from tf_transformer.text.vocabulary import Vocabulary
+
+LARGEST = float(np.finfo(np.float16).max)
+_PAIRS = (
+    ("Yes.", "Ja."),
+    ("The bank cut its forecast for 2024 by 1.5%, she said.", "Die Bank senkte ihre Prognose."),
+    ("Two dogs are playing in the snow", "Zwei Hunde spielen im Schnee"),
+)
+
+
+def overflow(model: Transformer, vocabulary: Vocabulary) -> str | None:
+    """Names the first weight, or output on a few sentences, that is too large. None if all fit."""
+    sizes = {f"its weight {name}": _size(weight) for name, weight in model.named_weights().items()}
+
+    def call(layer: Any, *arguments: Any, **options: Any) -> Any:
+        output = type(layer).call(layer, *arguments, **options)
+        name = f"the output of its layer {layer.path.partition('/')[2]}"
+        sizes[name] = max(sizes.get(name, 0), _size(output))
+        return output
+
+    config, kinds = model.config, Dense | FeedForward | ResidualLayer
+    layers = [layer for layer in keras_internals.layers_in(model) if isinstance(layer, kinds)]
+    with keras_internals.replacing((one, "call", functools.partial(call, one)) for one in layers):
+        for source, target in _PAIRS:
+            source_ids = [*vocabulary.encode(source)[: config.max_length - 1], config.end_id]
+            target_ids = [config.start_id, *vocabulary.encode(target, target=True)]
+            model((np.int32([source_ids]), np.int32([target_ids[: config.max_length]])))
+    for name, size in sizes.items():
+        if size > LARGEST:
+            return f"{name} reaches {size:,.0f}, and float16 ends at {LARGEST:,.0f}"
+    return None
+
+
+def _size(tensor: Any) -> float:
+    return float(np.abs(tensor.numpy()).max())
