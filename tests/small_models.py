@@ -17,6 +17,15 @@ SMALL = {"vocab_size": 23, "d_model": 16, "d_ff": 24, "num_heads": 2, "dropout":
 SMALL |= {"num_encoder_layers": 1, "num_decoder_layers": 1}
 
 
+# Every variant beyond the paper's is in one of the two. Short distances reach the last bucket.
+RELATIVE = {"positions": "relative", "relative_buckets": 8, "relative_max_distance": 7}
+RELATIVE |= {"norm": "rms", "norm_first": True, "use_bias": False, "attention": "dot_product"}
+RELATIVE |= {"gated": True, "activation": "gelu_tanh", "embedding_scale": 1.5, "logit_scale": 0.5}
+RELATIVE |= {"num_heads": 4, "num_kv_heads": 2, "d_k": 6, "d_v": 6}
+ROTARY = {"positions": "rotary", "num_heads": 4, "num_kv_heads": 1, "tie_output": False}
+ROTARY |= {"gated": True, "activation": "swish", "logit_scale": 0.7, "output_bias": True}
+
+
 def small_model(seed=0, dtype=None, **changes):
     return randomize(tft.Transformer(tft.TransformerConfig(**SMALL | changes), dtype=dtype), seed)
 

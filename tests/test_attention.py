@@ -39,11 +39,14 @@ def test_the_maps_are_the_models_weights(translator, view):
     engine = translator.engine
     source = [*engine.vocabulary.encode("The dog sees a small cat."), 3]
     layer = engine.model.encoder_layers[0]
-    x = equations.layer_norm(
-        layer.self_attention_norm, engine.model.embedding(np.int32([source]))[0].numpy()
+    plain = equations.Settings(num_heads=2)
+    x = equations.normalized(
+        plain, layer.self_attention_norm, engine.model.embedding(np.int32([source]))[0].numpy()
     )
     attention = layer.self_attention
-    q, k = (equations.dense(d, x)[:, 8:16] for d in (attention.query_dense, attention.key_dense))
+    q, k = (
+        equations.dense(plain, d, x)[:, 8:16] for d in (attention.query_dense, attention.key_dense)
+    )
     near = np.abs(np.arange(len(x))[:, None] - np.arange(len(x))) <= 2
     expected = equations.softmax(np.where(near, q @ k.T / 8**0.5, -np.inf))
     np.testing.assert_allclose(view.maps["encoder"].weights[0, 1], expected, atol=1e-5)

@@ -94,6 +94,8 @@ class TransformerConfig(Settings):
             )
         if self.positions == "rotary" and (d_k := self.d_k or self.d_model // self.num_heads) % 2:
             raise UserError(f"Rotary positions turn pairs, so d_k must be even, not {d_k}.")
+        if self.positions == "rotary" and self.attention == "additive":
+            raise UserError("Rotary positions need a dot product, not attention=additive.")
         if self.relative_max_distance <= self.relative_buckets // 2:
             raise UserError(
                 f"relative_max_distance ({self.relative_max_distance}) must be more than half of "

@@ -2,6 +2,7 @@ import functools
 
 import pytest
 from formats.random_models import random_engine
+from small_models import RELATIVE, ROTARY
 
 from tf_transformer import formats, interop
 from tf_transformer.config import DecodingConfig
@@ -18,6 +19,8 @@ def source(real_model):
         "additive": lambda: random_engine(
             attention="additive", attention_window=3, d_k=5, d_v=6, positions="learned"
         ),
+        "relative": lambda: random_engine(**RELATIVE),
+        "rotary": lambda: random_engine(**ROTARY),
         # An epsilon this large shows if a runtime uses its own instead.
         "post_norm": lambda: random_engine(
             norm_first=False, activation="swish", layer_norm_epsilon=0.05

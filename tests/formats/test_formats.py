@@ -57,7 +57,10 @@ def test_scores_of_pairs_equal_the_models(source, loaded, name, format):
 
 @pytest.mark.parametrize(
     ("name", "format"),
-    [("additive", "saved_model"), ("additive", "tflite"), ("learned", "ctranslate2")],
+    [
+        *[("additive", "saved_model"), ("additive", "tflite"), ("learned", "ctranslate2")],
+        *[(name, format) for name in ("relative", "rotary") for format in FORMATS],
+    ],
 )
 def test_the_papers_alternatives_export(source, loaded, name, format):
     model, sentences = source(name), [*SENTENCES, "é" * 19]
@@ -69,7 +72,7 @@ def test_the_papers_alternatives_export(source, loaded, name, format):
 
 
 @pytest.mark.parametrize(
-    "setting", [{"attention": "dot_product"}, {"attention_window": 3}, {"d_k": 5}]
+    "setting", [{"attention": "additive"}, {"attention_window": 3}, {"d_k": 5}]
 )
 def test_ctranslate2_refuses_an_alternative_by_name(tmp_path, setting):
     [(name, value)] = setting.items()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from small_models import by_equations, pad, padded_batch, sentences, small_model
+from small_models import RELATIVE, ROTARY, by_equations, pad, padded_batch, sentences, small_model
 
 import tf_transformer as tft
 from tf_transformer.config import DecodingConfig
@@ -19,6 +19,10 @@ SETTINGS = {
     "learned": {"positions": "learned", "max_length": 11, "output_bias": True},
     "widths": {"num_heads": 3, "d_k": 2, "d_v": 7, "num_encoder_layers": 2},
     "all": {"attention": "additive", "attention_window": 3, "positions": "learned", "d_k": 3},
+    "relative": RELATIVE,
+    "rotary": ROTARY,
+    "relative window": RELATIVE | {"attention_window": 3, "attention": "additive"},
+    "rotary window": ROTARY | {"attention_window": 2, "norm": "rms"},
 }
 SOURCES, TARGETS = sentences(3, 1, 8), sentences(3, 2, 10)
 
@@ -54,14 +58,22 @@ def test_a_beam_on_the_cache_scores_as_the_equations_do(model, settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("jit_compile", ["off", "attention", "step"])
-def test_every_weight_trains_and_survives_saving(tmp_path, jit_compile):
-    model, (inputs, target) = small_model(output_bias=True, **SETTINGS["all"]), padded_batch()
+@pytest.mark.parametrize(
+    ("name", "jit_compile"),
+    [
+        *[("all", jit_compile) for jit_compile in ("off", "attention", "step")],
+        *[("relative", "attention"), ("relative", "step"), ("rotary", "step")],
+    ],
+)
+def test_every_weight_trains_and_survives_saving(tmp_path, name, jit_compile):
+    model, (inputs, target) = small_model(**SETTINGS[name] | {"output_bias": True}), padded_batch()
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(0.1), jit_compile=jit_compile)
     losses = model.fit(inputs, target, epochs=5, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
-    assert all((old != new).any() for old, new in zip(before, model.get_weights(), strict=True))
+    for old, (path, new) in zip(before, model.named_weights().items(), strict=True):
+        # A dot product's softmax is blind to what is added to every key.
+        assert (old != new.numpy()).any() or (name == "rotary" and path.endswith("key/bias")), path
     model.save(tmp_path / "model.keras")
     assert_allclose(keras.saving.load_model(tmp_path / "model.keras")(inputs), model(inputs))
 
@@ -83,3 +95,37 @@ def test_learned_positions_fix_max_length():
 def test_d_k_changes_alone_as_in_table_3():
     attention = small_model(d_k=2).decoder_layers[0].cross_attention
     assert (attention.d_k, attention.d_v) == (2, 8)
+
+
+@pytest.mark.parametrize("name", ["relative", "rotary"])
+def test_the_variants_compute_in_half_precision(name):
+    half, (inputs, _) = small_model(dtype="mixed_bfloat16", **SETTINGS[name]), padded_batch()
+    assert_allclose(half(inputs), small_model(**SETTINGS[name])(inputs), atol=0.3)
+
+
+def test_shared_heads_shrink_the_cache():
+    [cache] = small_model(num_heads=4, num_kv_heads=2).empty_cache(5)
+    assert cache.key.shape == cache.value.shape == (5, 2, 0, 4)
+
+
+@pytest.mark.parametrize(
+    "scales", [{"logit_scale": 1 / 8}, {"tie_output": False, "logit_scale": 3.0}, {}]
+)
+def test_other_scales_start_with_logits_of_the_usual_size(scales):
+    config = tft.TransformerConfig.tiny(vocab_size=500, d_model=64, embedding_scale=1.0, **scales)
+    logits = tft.Transformer(config)(padded_batch()[0])
+    assert 0.7 < np.std(logits) < 1.4
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"num_kv_heads": 3}, r"num_heads \(8\) must be a multiple of num_kv_heads \(3\)"),
+        ({"positions": "rotary", "d_k": 5}, "d_k must be even, not 5"),
+        ({"positions": "rotary", "attention": "additive"}, "need a dot product"),
+        ({"relative_max_distance": 16}, r"relative_max_distance \(16\) must be more than half"),
+    ],
+)
+def test_settings_that_do_not_go_together_are_refused(changes, message):
+    with pytest.raises(tft.UserError, match=message):
+        tft.TransformerConfig(**changes)

@@ -112,6 +112,8 @@ class MultiHeadAttention(keras.layers.Layer):
         self.rotary = rotary
         if attention not in scoring.KINDS:
             raise ValueError(f"attention must be one of {scoring.KINDS}, not {attention!r}.")
+        if rotary and attention == "additive":
+            raise ValueError('rotary needs a dot product, not attention="additive".')
         for name in ("num_heads", "key_dim", "value_dim", "window", "num_kv_heads"):
             if (size := getattr(self, name)) is not None and size < 1:
                 raise ValueError(f"{name} must be at least 1, not {size}.")

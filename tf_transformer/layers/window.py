@@ -31,7 +31,9 @@ def attend_nearby(
     def in_blocks(x: Tensor, before: int, after: int) -> Tensor:
         filling = (before * size, (count + after) * size - length)
         filled = ops.pad(x, [(0, 0), (0, 0), filling, (0, 0)])
-        return ops.reshape(filled, (batch_size, heads, before + count + after, size, x.shape[-1]))
+        return ops.reshape(
+            filled, (batch_size, x.shape[1], before + count + after, size, x.shape[-1])
+        )
 
     def with_neighbours(x: Tensor) -> Tensor:
         blocks = in_blocks(x, 1, reach - 2)

@@ -104,30 +104,37 @@ def _set_weights(spec: Any, model: Transformer, positions: int) -> None:
         if last_norm is not None:
             _set_norm(stack.layer_norm, last_norm)
         for target, layer in zip(stack.layer, layers, strict=True):
-            _set_attention(target.self_attention, layer.self_attention, layer.self_attention_norm)
+            target.self_attention = _attention(
+                layer.self_attention, layer.self_attention_norm, relative
+            )
             _set_feed_forward(target.ffn, layer.feed_forward, layer.feed_forward_norm)
-            if relative is not None:
-                attention = target.self_attention
-                attention.relative_attention_bias = relative.bias.numpy()
-                attention.relative_attention_max_distance = np.int32(relative.max_distance)
     for target, layer in zip(spec.decoder.layer, model.decoder_layers, strict=True):
-        _set_attention(target.attention, layer.cross_attention, layer.cross_attention_norm)
+        target.attention = _attention(layer.cross_attention, layer.cross_attention_norm)
 
 
-def _set_attention(target: Any, layer: MultiHeadAttention, norm: Any) -> None:
+def _attention(layer: MultiHeadAttention, norm: Any, relative: Any = None) -> Any:
     """Projections of the same input are one matrix: all three, or the memory's two."""
+    to_itself = layer.name == "self_attention"
+    spec = ctranslate2.specs.attention_spec.MultiHeadAttentionSpec(
+        self_attention=to_itself,
+        rms_norm=not isinstance(norm, LayerNorm),
+        head_dim=layer.d_k,
+        num_heads_kv=layer.num_kv_heads,
+        relative_attention_bias=relative is not None,
+        rotary_dim=layer.d_k if layer.rotary else None,
+        rotary_interleave=False,
+    )
     query, key, value = layer.query_dense, layer.key_dense, layer.value_dense
-    fused = [[query, key, value]] if len(target.linear) == 2 else [[query], [key, value]]
-    for linear, denses in zip(target.linear, [*fused, [layer.output_dense]], strict=True):
+    fused = [[query, key, value]] if to_itself else [[query], [key, value]]
+    for linear, denses in zip(spec.linear, [*fused, [layer.output_dense]], strict=True):
         _set_linear(linear, *denses)
-    _set_norm(target.layer_norm, norm)
-    target.head_dim = np.int32(layer.d_k)
+    _set_norm(spec.layer_norm, norm)
     if layer.attention == "dot_product":
-        target.queries_scale = np.float32(1)
-    if layer.num_kv_heads < layer.num_heads:
-        target.num_heads_kv = np.int32(layer.num_kv_heads)
-    if layer.rotary:
-        target.rotary_dim, target.rotary_interleave = np.int32(layer.d_k), False
+        spec.queries_scale = np.float32(1)
+    if relative is not None:
+        spec.relative_attention_bias = relative.bias.numpy()
+        spec.relative_attention_max_distance = np.int32(relative.max_distance)
+    return spec
 
 
 def _set_feed_forward(target: Any, layer: FeedForward, norm: Any) -> None:
