@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
 SHIPPED := saved_models/tatoeba-en-de
 
-.PHONY: install install-peers demo test test-quick test-server-version bench lint constraints
+.PHONY: install install-peers demo test test-quick test-published test-server-version bench lint constraints
 
 install: $(INSTALLED)
 
@@ -36,16 +36,21 @@ test: install
 	$(PYTEST)
 
 test-quick: install
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not published"
+
+# Downloads three T5 checkpoints (1.4 GB), and holds them to transformers on newstest2014.
+test-published: install install-peers
+	$(BIN)/pytest -q -rsP -m published
 
 # Loads an export under TF Serving's release of TensorFlow, in an environment of its own.
 test-server-version: install
 	$(BIN)/python tests/formats/check_server_version.py $(SHIPPED) --venv=.venv-server
 
-# TATOEBA is a directory with train.tsv and test.tsv; NEWS is any corpus of longer sentences.
+# TATOEBA is a directory with train.tsv and test.tsv; NEWS is any corpus of longer sentences;
+# NEWSTEST is SOURCE,TARGET of newstest2014.
 bench: install install-peers .venv-opennmt/installed
 	$(BIN)/python benchmarks/training_speed.py $(NEWS:%=--base_data=%)
-	$(BIN)/python benchmarks/decoding_speed.py $(NEWS:%=--base_data=%) $(TATOEBA:%=--tatoeba=%)
+	$(BIN)/python benchmarks/decoding_speed.py $(NEWS:%=--base_data=%) $(NEWSTEST:%=--newstest=%) $(TATOEBA:%=--tatoeba=%)
 
 lint: install
 	$(BIN)/ruff check .

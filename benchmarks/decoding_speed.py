@@ -1,8 +1,8 @@
-"""Translation speed beside CTranslate2 and transformers' Marian. `make bench` installs them.
+"""Translation speed beside CTranslate2 and transformers. `make bench` installs them.
 
 Every contestant is a process of its own, and is timed from text to text with a beam of 4. Trials,
 which are not counted, find each one's best threads and batch size. Then they take turns, and
-a figure is the median. At the base shape the weights are random and all outputs have one length.
+a figure is the median. The base shape is t5-small, on sentences of newstest2014.
 """
 
 import argparse
@@ -27,10 +27,10 @@ import tf_transformer as tft
 from tf_transformer import interop, runtime
 from tf_transformer.evaluation.scores import bleu
 from tf_transformer.formats import layout
-from tf_transformer.text import protected
+from tf_transformer.model_directory import Description
 from tf_transformer.text.shortlist import Shortlist
 
-LENGTH = 28  # Tokens in and out, the end included.
+BASE = "google-t5/t5-small"
 EXPORTS = {
     "SavedModel": ("saved_model", None),
     "TFLite float32": ("tflite", None),
@@ -43,7 +43,7 @@ EXPORTS = {
 
 
 class Worker(contextlib.AbstractContextManager):
-    def __init__(self, kind: str, model: Path, **settings: Any) -> None:
+    def __init__(self, kind: str, model: Path | str, **settings: Any) -> None:
         python = sys.executable if kind == "ours" else ROOT / ".venv-peers/bin/python"
         command = [
             python,
@@ -55,11 +55,11 @@ class Worker(contextlib.AbstractContextManager):
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115  It is closed on exit.
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.log}
         start, self.process = time.perf_counter(), subprocess.Popen(command, text=True, **pipes)
-        self.ask(["Where is the nearest station?"], 1, 8 if kind == "marian" else None)
+        self.ask(["Where is the nearest station?"], 1)
         self.cold_start = time.perf_counter() - start
 
-    def ask(self, sentences: Sequence[str], batch_size: int, length: int | None) -> dict[str, Any]:
-        request = {"sentences": sentences, "batch_size": batch_size, "length": length}
+    def ask(self, sentences: Sequence[str], batch_size: int) -> dict[str, Any]:
+        request = {"sentences": sentences, "batch_size": batch_size}
         self.process.send_signal(signal.SIGCONT)
         print(json.dumps(request), file=self.process.stdin, flush=True)
         if not (line := self.process.stdout.readline()):
@@ -93,21 +93,23 @@ def make_exports(
             interop.export(model, format, paths[name], quantize, shortlist=shortlist)
     # CTranslate2 gets the very same shortlist, as its vocabulary map.
     shortlist = Shortlist.load(paths["TFLite int8, shortlist"] / layout.SHORTLIST)
-    pieces = tft.Vocabulary.load(model / "vocabulary.model").pieces
+    pieces = Description.read(model).vocabulary.pieces
     lines = ["\t" + " ".join(pieces(shortlist.always))]
     lines += [f"{pieces(row)[0]}\t{' '.join(set(pieces(row)))}" for row in shortlist.translations]
     (paths["CTranslate2 int8, shortlist"] / "vmap.txt").write_text("\n".join(lines) + "\n", "utf-8")
     return paths
 
 
-def start(name: str, model: Path, stack: contextlib.ExitStack) -> list[Worker]:
+def start(name: str, model: Path, stack: contextlib.ExitStack, prefix: str = "") -> list[Worker]:
     """A worker for each of the contestant's ways to use the cores."""
+    if name == "transformers":
+        return [stack.enter_context(Worker(name, BASE, prefix=prefix))]
     if not name.startswith("CTranslate2"):
-        return [stack.enter_context(Worker("marian" if name == "Marian" else "ours", model))]
-    cores, vmap = runtime.cores(), name.endswith("shortlist")
+        return [stack.enter_context(Worker("ours", model))]
+    cores, settings = runtime.cores(), {"prefix": prefix, "use_vmap": name.endswith("shortlist")}
     return [
         stack.enter_context(
-            Worker("ctranslate2", model, inter_threads=n, intra_threads=cores // n, use_vmap=vmap)
+            Worker("ctranslate2", model, inter_threads=n, intra_threads=cores // n, **settings)
         )
         for n in sorted({1, cores})
     ]
@@ -117,19 +119,19 @@ def race(
     workers: dict[str, list[Worker]],
     sentences: Sequence[str],
     batch_sizes: Sequence[int],
-    length: int | None,
     rounds: int,
+    trial: Sequence[str] = (),  # Fewer sentences for the trials, where they take long.
 ) -> dict[str, Result]:
     best = {}
     for name, its in workers.items():
         ways = list(itertools.product(its, batch_sizes))
         trials = [
-            (worker.ask(sentences, size, length)["seconds"], n)
+            (worker.ask(trial or sentences, size)["seconds"], n)
             for n, (worker, size) in [*enumerate(ways)] * min(2, len(ways))
         ]
         best[name] = ways[min(trials)[1]]
     turns = [
-        {name: worker.ask(sentences, size, length) for name, (worker, size) in best.items()}
+        {name: worker.ask(sentences, size) for name, (worker, size) in best.items()}
         for _ in range(rounds)
     ]
     return {
@@ -140,52 +142,42 @@ def race(
     }
 
 
-def base(data: Sequence[str], home: Path, rounds: int) -> None:
-    import keras
+def base(
+    news: Sequence[tuple[str, str]], count: int, pairs: tft.Corpus, home: Path, rounds: int
+) -> None:
+    if not (model := home / "model").exists():
+        interop.import_model(BASE, model, target_lang="de")
+    vocabulary = Description.read(model).vocabulary
+    prefix = f"{vocabulary.prefixes.default} "
+    sources, references = zip(*news[:: max(1, len(news) // count)][:count], strict=True)
+    paths = make_exports(model, pairs, home, [name for name in EXPORTS if name != "TFLite float32"])
 
-    corpus, model = tft.Corpus.load(data), home / "model"
-    if not model.exists():
-        keras.utils.set_random_seed(0)
-        network = tft.Transformer(tft.TransformerConfig.base(vocab_size=32000))
-        for weight in network.weights:  # A converter leaves out biases of 0 and gains of 1.
-            if len(weight.shape) == 1:
-                weight.assign_add(keras.random.normal(weight.shape, stddev=0.01))
-        translator = tft.Translator(network, tft.Vocabulary.train(corpus, 32000))
-        translator.engine.decoding = translator.engine.decoding.replace(extra_length=0)
-        translator.save(model)
-    vocabulary = tft.Vocabulary.load(model / "vocabulary.model")
-    # Random weights never copy an address, so a sentence with one would be searched for again.
-    plain = (text for text, _ in corpus if text.isascii() and not protected.mask(text)[1])
-    fitting = sorted(
-        {text for text in plain if len(vocabulary.encode(text)) == LENGTH - 1},
-        key=lambda text: text[::-1],
-    )
-    sentences = fitting[:: max(1, len(fitting) // 32)][:32]
-    paths = make_exports(
-        model, corpus, home, [name for name in EXPORTS if name != "TFLite float32"]
-    )
+    def tokens(text: str) -> int:
+        return len(vocabulary.encode(text, target=True)) + 1
+
+    def rate(result: Result) -> float:
+        return sum(map(tokens, result.answer["texts"])) / result.seconds
+
     with contextlib.ExitStack() as stack:
-        workers = {
-            name: start(name, path, stack) for name, path in (paths | {"Marian": model}).items()
-        }
-        one = race(workers, sentences[:1], [1], LENGTH, 2 * rounds + 1)
-        many = race(workers, sentences, [32], LENGTH, rounds)
-        print_header("Base shape, tokens/s", "1 sentence", f"{len(sentences)} sentences")
+        contestants = paths | {"transformers": model}
+        workers = {name: start(name, path, stack, prefix) for name, path in contestants.items()}
+        # The first of CTranslate2's ways gives one sentence all cores.
+        singly = {name: its[:1] for name, its in workers.items()}
+        one = race(singly, sources[:4], [1], rounds, trial=sources[:1])
+        many = race(workers, sources, [32], rounds, trial=sources[:16])
+        scored = f"BLEU on {len(sources)}"
+        print_header("t5-small, tokens/s", "1 sentence", "32 sentences", scored)
         for name in workers:
-            rates = LENGTH / one[name].seconds, len(sentences) * LENGTH / many[name].seconds
-            print_row(name, *(f"{rate:.0f}" for rate in rates))
+            score = bleu(many[name].answer["texts"], references)
+            print_row(name, f"{rate(one[name]):.0f}", f"{rate(many[name]):.0f}", f"{score:.1f}")
 
-        # The model directory has the SavedModel's graph, without its fixed cap.
-        workers = {"model directory": start("model", model, stack)} | {
-            name: workers[name][:1]
-            for name in ("CTranslate2 float32", "TFLite int8", "CTranslate2 int8")
-        }
-        lengths = (28, 112, 224)
-        growth = [race(workers, sentences[:1], [1], length, 1) for length in lengths]
-        print_header("Base shape, one sentence, ms a token", *(f"{n} tokens" for n in lengths))
-        for name in workers:
-            costs = (r[name].seconds / n * 1e3 for r, n in zip(growth, lengths, strict=True))
-            print_row(name, *(f"{cost:.1f}" for cost in costs))
+        names = ("SavedModel", "CTranslate2 float32", "TFLite int8", "CTranslate2 int8")
+        singly, lengths = {name: singly[name] for name in names}, (25, 50, 100)
+        chosen = (min(news, key=lambda pair: abs(tokens(pair[1]) - n))[0] for n in lengths)
+        growth = [race(singly, [source], [1], 1) for source in chosen]
+        print_header("t5-small, one sentence, ms a token", *(f"about {n} tokens" for n in lengths))
+        for name in names:
+            print_row(name, *(f"{1e3 / rate(result[name]):.1f}" for result in growth))
 
 
 def trained(model: Path, data: Path, home: Path, rounds: int) -> None:
@@ -193,7 +185,7 @@ def trained(model: Path, data: Path, home: Path, rounds: int) -> None:
     paths = make_exports(model, tft.Corpus.load(str(data / "train.tsv")), home, list(EXPORTS))
     with contextlib.ExitStack() as stack:
         workers = {name: start(name, path, stack) for name, path in paths.items()}
-        results = race(workers, sources, [32, 128], None, rounds)
+        results = race(workers, sources, [32, 128], rounds)
     print_header("Shipped model", "Sentences/s", "BLEU", "Peak memory, MB", "Cold start, s")
     for name, (seconds, answer, cold_start) in zip(
         results, map(dataclasses.astuple, results.values()), strict=True
@@ -211,20 +203,25 @@ def trained(model: Path, data: Path, home: Path, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--base_data", action="append", help="for the base shape; by default Multi30k"
+        "--base_data", action="append", help="for t5-small's shortlist; by default Multi30k"
     )
-    parser.add_argument("--skip_base", action="store_true")
+    parser.add_argument("--newstest", help="SOURCE,TARGET of newstest2014, for the base shape")
+    parser.add_argument("--sentences", type=int, default=96, help="how many of those to take")
     parser.add_argument("--tatoeba", type=Path, help="a directory with train.tsv and test.tsv")
     parser.add_argument("--model", type=Path, default=ROOT / "saved_models/tatoeba-en-de")
     parser.add_argument("--keep", type=Path, help="a directory in which to keep and reuse exports")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    if not options.newstest and not options.tatoeba:
+        parser.error("give --newstest, --tatoeba or both")
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     print_machine()
     with tempfile.TemporaryDirectory() as scratch:
         home = options.keep or Path(scratch)
-        if not options.skip_base:
-            base(options.base_data or ["multi30k"], home / "base", options.rounds)
+        if options.newstest:
+            news = list(tft.Corpus.load(options.newstest))
+            pairs = tft.Corpus.load(options.base_data or ["multi30k"])
+            base(news, options.sentences, pairs, home / "base", options.rounds)
         if options.tatoeba:
             trained(options.model, options.tatoeba, home / "trained", options.rounds)
 

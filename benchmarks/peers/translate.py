@@ -1,6 +1,6 @@
 """One translator in a process of its own: python translate.py KIND MODEL SETTINGS.
 
-For each line of JSON with "sentences", "batch_size" and "length", it prints their translations,
+For each line of JSON with "sentences" and "batch_size", it prints their translations,
 the seconds that took, text to text, and its peak memory.
 """
 
@@ -12,86 +12,60 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-# (sentences, batch_size, length) gives texts. With a length, each output has that many tokens.
-Translate = Callable[[list[str], int, int | None], list[str]]
-SOURCE_LENGTH = 28  # Of the sentences whose outputs have a forced length, the end included.
+Translate = Callable[[list[str], int], list[str]]  # (sentences, batch_size) gives texts.
 
 
-def ours(model: Path) -> Translate:
+def ours(model: str) -> Translate:
     from tf_transformer import Translator
 
     translator = Translator.load(model)
 
-    def translate(sentences: list[str], batch_size: int, length: int | None) -> list[str]:
-        # Random weights run into the cap. The step that then ends the sentence is a token too.
-        options = {"extra_length": length - SOURCE_LENGTH} if length else {}
-        found = translator.hypotheses(
-            sentences, batch_size=batch_size, split_sentences=False, **options
-        )
-        assert not length or all(best.truncated for best, *_ in found)
-        return [best.text for best, *_ in found]
+    def translate(sentences: list[str], batch_size: int) -> list[str]:
+        return translator.translate(sentences, batch_size=batch_size, split_sentences=False)
 
     return translate
 
 
-def ctranslate2(model: Path, **settings: Any) -> Translate:
+def ctranslate2(model: str, prefix: str, use_vmap: bool, **settings: Any) -> Translate:
     import ctranslate2
     import sentencepiece
 
-    pieces = sentencepiece.SentencePieceProcessor(str(model / "tf_transformer/vocabulary.model"))
-    use_vmap = settings.pop("use_vmap", False)
-    translator = ctranslate2.Translator(str(model), device="auto", **settings)
+    pieces = sentencepiece.SentencePieceProcessor(f"{model}/tf_transformer/vocabulary.model")
+    translator = ctranslate2.Translator(model, device="auto", **settings)
 
-    def translate(sentences: list[str], batch_size: int, length: int | None) -> list[str]:
-        forced = {"min_decoding_length": length, "max_decoding_length": length} if length else {}
+    def translate(sentences: list[str], batch_size: int) -> list[str]:
         results = translator.translate_batch(  # It sorts by length itself.
-            pieces.encode(sentences, out_type=str, num_threads=1),
+            pieces.encode([prefix + text for text in sentences], out_type=str, num_threads=1),
             max_batch_size=min(batch_size, -(-len(sentences) // translator.num_translators)),
             beam_size=4,
             use_vmap=use_vmap,
-            **forced,
         )
-        assert not length or all(len(result.hypotheses[0]) == length for result in results)
-        return [pieces.decode(result.hypotheses[0]) for result in results]
+        return [pieces.decode(result.hypotheses[0]).replace("\u2047", "") for result in results]
 
     return translate
 
 
-def marian(model: Path) -> Translate:
-    """The shape of the model directory, with random weights of its own."""
-    import sentencepiece
+def transformers(model: str, prefix: str) -> Translate:
     import torch
-    from transformers import MarianConfig, MarianMTModel
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-    pieces = sentencepiece.SentencePieceProcessor(str(model / "vocabulary.model"))
-    shape = json.loads((model / "config.json").read_text())["model"]
-    stacks = {
-        f"{stack}_{name}": value
-        for stack in ("encoder", "decoder")
-        for name, value in (
-            ("layers", shape[f"num_{stack}_layers"]),
-            ("ffn_dim", shape["d_ff"]),
-            ("attention_heads", shape["num_heads"]),
-        )
-    }
-    ids = {"pad_token_id": 0, "decoder_start_token_id": 2, "eos_token_id": 3}
-    config = MarianConfig(
-        vocab_size=shape["vocab_size"],
-        d_model=shape["d_model"],
-        activation_function="relu",
-        **stacks,
-        **ids,
-    )
-    network = MarianMTModel(config).eval().to("cuda" if torch.cuda.is_available() else "cpu")
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    network = AutoModelForSeq2SeqLM.from_pretrained(model)
+    network.eval().to("cuda" if torch.cuda.is_available() else "cpu")
 
-    def translate(sentences: list[str], batch_size: int, length: int | None) -> list[str]:
-        source = torch.tensor(pieces.encode(sentences, add_eos=True), device=network.device)
-        with torch.inference_mode():
-            found = network.generate(
-                source, num_beams=4, min_new_tokens=length, max_new_tokens=length
-            )
-        assert found.shape[1] - 1 == length
-        return pieces.decode(found.tolist())
+    def translate(sentences: list[str], batch_size: int) -> list[str]:
+        order = sorted(sentences, key=lambda text: len(tokenizer.tokenize(text)), reverse=True)
+        found = {}
+        for start in range(0, len(order), batch_size):
+            texts = order[start : start + batch_size]
+            batch = tokenizer([prefix + text for text in texts], padding=True, return_tensors="pt")
+            cap = batch["input_ids"].shape[1] + 50
+            with torch.inference_mode():  # With early stopping, as T5's config has it.
+                ids = network.generate(
+                    **batch.to(network.device), num_beams=4, max_new_tokens=cap, early_stopping=True
+                )
+            found |= zip(texts, tokenizer.batch_decode(ids, skip_special_tokens=True), strict=True)
+        return [found[text] for text in sentences]
 
     return translate
 
@@ -106,11 +80,11 @@ def peak_megabytes() -> float | None:
 
 def main() -> None:
     kind, model, settings = sys.argv[1:]
-    maker = {"ours": ours, "ctranslate2": ctranslate2, "marian": marian}[kind]
-    translate = maker(Path(model), **json.loads(settings))
+    maker = {"ours": ours, "ctranslate2": ctranslate2, "transformers": transformers}[kind]
+    translate = maker(model, **json.loads(settings))
     for line in sys.stdin:
         request, start = json.loads(line), time.perf_counter()
-        texts = translate(request["sentences"], request["batch_size"], request["length"])
+        texts = translate(request["sentences"], request["batch_size"])
         seconds = time.perf_counter() - start
         print(
             json.dumps({"texts": texts, "seconds": seconds, "peak": peak_megabytes()}), flush=True

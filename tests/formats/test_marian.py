@@ -1,8 +1,6 @@
 """Importing, against the real Marian classes of `transformers` (`make install-peers`)."""
 
 import functools
-import hashlib
-import http.server
 import itertools
 import json
 import os
@@ -10,14 +8,16 @@ import pickle
 import shutil
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from commands import ROOT
+from formats.stand_in_hub import serving
+from sacremoses import MosesPunctNormalizer
 from safetensors.numpy import load_file, save_file
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from tf_transformer import Corpus, Translator, UserError, interop
 from tf_transformer.cli import main
@@ -25,6 +25,7 @@ from tf_transformer.config import TrainingConfig
 from tf_transformer.data.subword_dropout import SubwordDropout
 from tf_transformer.data.token_cache import TokenizedCorpus
 from tf_transformer.data.tokenizer import tokenizer_for
+from tf_transformer.text.paired_vocabulary import PairedVocabulary
 from tf_transformer.training.plan import Plan, read_text
 
 PEERS = ROOT / ".venv-peers" / "bin" / "python"
@@ -116,6 +117,40 @@ def test_a_tag_holds_for_every_sentence_of_its_line(translator, expected):
     ]
 
 
+def test_a_tag_can_be_chosen_once_for_all_lines(folder, imported, expected, tmp_path, capsys):
+    interop.import_model(folder, tmp_path / "model", prefix=">>de<<")
+    plain = SOURCES[0].removeprefix(">>de<< ")
+    for chosen in (Translator.load(tmp_path / "model"), Translator.load(imported, "German")):
+        assert chosen.translate([plain]) == [expected[0]["beam"]]
+    assert "tags" not in capsys.readouterr().err
+    with pytest.raises(UserError, match="only its own tags: >>de<< >>up<<"):
+        interop.import_model(folder, tmp_path / "other", prefix="to German:")
+
+
+def test_punctuation_is_normalised_as_by_moses_where_the_vocabulary_lacks_curly_quotes(translator):
+    vocabulary = translator.engine.vocabulary
+    plain = PairedVocabulary(*vocabulary.protos, **json.loads(vocabulary.contents["pieces.json"]))
+    texts = ["“The dog’s cat”, he says – ( 5 % ) of 1\u00a0000…", " „Der Hund.“ «\u00a0So», ٣ %"]
+    for target, language in enumerate(("en", "de")):
+        normalized = map(MosesPunctNormalizer(language).normalize, texts)
+        expected = [plain.encode(text, target=target) for text in normalized]
+        assert expected != [plain.encode(text, target=target) for text in texts]
+        assert [vocabulary.encode(text, target=target) for text in texts] == expected
+        graph = tokenizer_for(vocabulary).encode(tf.constant(texts), target=target)
+        assert graph.to_list() == expected
+
+
+def test_a_vocabulary_with_curly_quotes_keeps_them(folder, tmp_path):
+    ids = json.loads((folder / "vocab.json").read_text())
+    source = ModelProto.FromString((folder / "source.spm").read_bytes())
+    for piece, quote in zip(source.pieces[-3:], "“”’", strict=True):
+        ids[quote], piece.piece = ids.pop(piece.piece), quote
+    (folder / "vocab.json").write_text(json.dumps(ids))
+    (folder / "source.spm").write_bytes(source.SerializeToString())
+    vocabulary = interop.import_model(folder, tmp_path / "model").vocabulary
+    assert vocabulary.decode(vocabulary.encode("“dog”")) == "“dog”"
+
+
 @pytest.mark.parametrize("format", interop.FORMATS)
 def test_it_exports(imported, translator, expected, tmp_path, format):
     export = Translator.load(interop.export(imported, format, tmp_path / "export").path)
@@ -146,7 +181,7 @@ def test_it_fine_tunes_and_is_left_alone(imported, translator, tmp_path, capsys)
 @pytest.mark.parametrize(
     ("file", "changes", "named"),
     [
-        ("config.json", {"model_type": "t5"}, "model_type=t5"),
+        ("config.json", {"model_type": "bart"}, "model_type=bart"),
         ("config.json", {"share_encoder_decoder_embeddings": False}, "share_encoder_decoder"),
         ("config.json", {"activation_function": "gelu_new"}, "activation_function=gelu_new"),
         ("config.json", {"normalize_before": True}, "normalize_before=True"),
@@ -277,27 +312,10 @@ def test_a_pickle_runs_no_code(folder, tmp_path):
 def test_a_name_is_fetched_from_the_hub_and_then_found_offline(folder, imported, tmp_path):
     (folder / "generation_config.json").unlink()
 
-    class Hub(http.server.SimpleHTTPRequestHandler):
-        def translate_path(self, path):
-            return str(folder / path.removeprefix("/group/tiny/resolve/main/").lstrip("/"))
-
-        def end_headers(self):
-            self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", f'"{hashlib.sha1(self.path.encode()).hexdigest()}"')
-            if not Path(self.translate_path(self.path)).exists():
-                kind = "Entry" if self.path.startswith("/group/tiny/") else "Repo"
-                self.send_header("X-Error-Code", f"{kind}NotFound")
-            super().end_headers()
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        environment = {name: value for name, value in os.environ.items() if name[:3] != "HF_"}
-        environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        environment |= {"HF_HOME": str(tmp_path / "cache"), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    with serving(folder, tmp_path / "cache") as (environment, _):
         run = functools.partial(subprocess.run, env=environment, capture_output=True, text=True)
         command = [sys.executable, ROOT / "tools/import_model.py", f"--output={tmp_path}/model"]
         absent, found = run([*command, "--from=group/absent"]), run([*command, "--from=group/tiny"])
-        server.shutdown()
     assert absent.returncode == 1 and absent.stderr.startswith("error: group/absent is not a")
     assert found.returncode == 0, found.stderr
     shutil.rmtree(tmp_path / "model")

@@ -84,7 +84,7 @@ def train(plan: Plan) -> dict[str, Any]:
 
 def _new_model(plan: Plan, strategy: tf.distribute.Strategy, cpu_lanes: int) -> Transformer:
     config = plan.training
-    precision = _precision(plan, strategy)
+    precision = choose_precision(plan, strategy)
     policy = precision if precision == "float32" else f"mixed_{precision}"
     start = storage.load_model(plan.init_from)[0].get_weights() if plan.init_from else None
     is_large = config.batch_tokens > _MOST_AT_ONCE * strategy.num_replicas_in_sync
@@ -105,7 +105,8 @@ def _new_model(plan: Plan, strategy: tf.distribute.Strategy, cpu_lanes: int) -> 
     return model
 
 
-def _precision(plan: Plan, strategy: tf.distribute.Strategy) -> str:
+def choose_precision(plan: Plan, strategy: tf.distribute.Strategy) -> str:
+    """What suits the devices, unless the model to go on from would overflow it."""
     precision = devices.choose_precision(plan.training.precision, strategy)
     if precision != "float16" or not plan.init_from:
         return precision

@@ -1,0 +1,254 @@
+"""Importing, against tiny checkpoints of the real T5 classes of `transformers`."""
+
+import itertools
+import json
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from commands import tool
+from formats import t5_checks as checks
+from formats.stand_in_hub import serving
+from safetensors.numpy import load_file, save_file
+
+from tf_transformer import Corpus, Translator, UserError, formats, interop, make_dataset
+from tf_transformer.backend import devices
+from tf_transformer.cli import main
+from tf_transformer.config import TrainingConfig
+from tf_transformer.formats import importing
+from tf_transformer.model_directory import Description
+from tf_transformer.text.vocabulary import Vocabulary
+from tf_transformer.training import run
+from tf_transformer.training.plan import Plan
+
+pytestmark = [pytest.mark.slow, checks.needs_peers]
+
+TRAIN = list(itertools.islice(Corpus.load("demo"), 1500))
+PROBES = [
+    ("The dog  sees 東京, a ﬁsh and the cat. " * 6, "Der Hund sieht 東京 und die Katze. " * 5),
+    *itertools.islice(Corpus.load("demo:test"), 12),
+]
+SOURCES = [source for source, _ in PROBES[1:]]
+
+
+@pytest.fixture(scope="module")
+def peer(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("t5")
+    checks.run_peer(directory, env=os.environ | {"HF_HUB_OFFLINE": "1"}, train=TRAIN, probes=PROBES)
+    return directory
+
+
+@pytest.fixture(scope="module")
+def imported(peer):
+    for name, choice in (("tasks", "--target_lang=German"), ("pieces", "--prefix=<2de>")):
+        assert main(["import", f"--from={peer / name}", choice, f"--output={peer}/our-{name}"]) == 0
+    return peer / "our-tasks"
+
+
+@pytest.fixture(scope="module")
+def translator(imported):
+    return Translator.load(imported)
+
+
+@pytest.fixture
+def folder(peer, tmp_path):
+    return shutil.copytree(peer / "tasks", tmp_path / "folder")
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("name", ["tasks", "pieces"])
+def test_ids_logits_and_greedy_text_are_equal(peer, imported, name):
+    engine, expected = formats.load(peer / f"our-{name}"), checks.recorded(peer, name)
+    assert engine.vocabulary.unknown_id in expected[0]["input_ids"]
+    assert (engine.languages.target, engine.config.tie_output) == ("de", name == "tasks")
+    assert len(list((peer / name).glob("*.safetensors"))) > (name == "pieces")
+    checks.assert_equal_ids(engine.vocabulary, PROBES, expected)
+    assert checks.largest_logit_error(engine.model, peer, name) < 1e-4
+    assert checks.greedy(engine, SOURCES) == checks.their_greedy(expected[1:])
+
+
+@pytest.mark.parametrize("name", ["tasks", "pieces"])
+def test_tokenizer_json_serves_without_spiece_model(peer, tmp_path, name):
+    folder = shutil.copytree(peer / name, tmp_path / "folder")
+    (folder / "spiece.model").unlink()
+    description = interop.import_model(folder, tmp_path / "model", target_lang="de")
+    checks.assert_equal_ids(description.vocabulary, PROBES, checks.recorded(peer, name))
+
+
+def test_the_decoder_may_start_with_the_unknown_piece_as_in_madlad(folder, tmp_path):
+    edit(folder / "config.json", decoder_start_token_id=2)
+    interop.import_model(folder, tmp_path / "model", target_lang="de")
+    stored = Description.read(tmp_path / "model")
+    assert stored.config.start_id == stored.vocabulary.start_id == stored.vocabulary.unknown_id
+
+
+def test_the_language_is_chosen_on_loading_or_by_a_line(imported, translator):
+    german, french = translator.translate(SOURCES), Translator.load(imported, "fr-FR")
+    assert french.engine.languages == ("en", "fr")
+    assert french.translate(SOURCES) != german
+    assert french.translate([checks.PREFIX + source for source in SOURCES]) == german
+    assert translator.translate(["", checks.PREFIX]) == ["", ""]
+    with pytest.raises(UserError, match="no prefix for target_lang=es. Choose among de, fr"):
+        Translator.load(imported, "es")
+
+
+def test_a_saved_model_takes_plain_text(imported, translator, tmp_path):
+    path = interop.export(imported, "saved_model", tmp_path / "export", target_lang="fr").path
+    french = Translator.load(imported, "fr").translate(SOURCES)
+    serve = tf.saved_model.load(str(path)).signatures["serving_default"]
+    served = serve(text=tf.constant([*SOURCES, " ", checks.PREFIX + SOURCES[0]]))
+    german = translator.translate(SOURCES)
+    assert [text.decode() for text in served["translation"].numpy()] == [*french, "", german[0]]
+    export = Translator.load(path, "de")
+    assert export.translate(SOURCES) == german
+    assert export.score(SOURCES, german) == pytest.approx(
+        translator.score(SOURCES, german), abs=1e-3
+    )
+
+
+def test_ctranslate2_adds_the_prefix(peer, imported, tmp_path):
+    export = formats.load(interop.export(imported, "ctranslate2", tmp_path / "export").path)
+    assert checks.greedy(export, SOURCES) == checks.their_greedy(checks.recorded(peer, "tasks")[1:])
+
+
+def test_training_adds_the_prefix_and_warns_of_unknown_characters(imported, capsys):
+    for language in ("de", "fr"):  # The second must not find the first's ids in the cache.
+        engine = formats.load(imported, language)
+        pairs = [("The dog sleeps.", "Der Hund schläft 東京.")]
+        (source, *_), _ = next(iter(make_dataset(pairs, engine.vocabulary, batch_tokens=64)))
+        text = engine.vocabulary.decode(source[0].numpy())
+        assert text == f"{engine.vocabulary.prefixes.by_language[language]} The dog sleeps."
+    warning = "1 of 1 pairs have characters that the vocabulary lacks, such as 東 京."
+    assert warning in capsys.readouterr().err
+
+
+def test_an_older_release_refuses_the_vocabulary(imported):
+    """It compares this entry with the layouts that it knows, and would not add the prefix."""
+    assert json.loads((imported / "config.json").read_text())["vocabulary"] != Vocabulary.LAYOUT
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        ({}, "with --target_lang: de, fr"),
+        ({"target_lang": "ro"}, "no prefix for target_lang=ro"),
+        ({"target_lang": "de", "prefix": "x"}, "not both"),
+        ({"prefix": "東京:"}, "characters that .* does not know"),
+        ({"prefix": "the dog " * 20}, "it may have 32"),
+    ],
+)
+def test_a_wrong_choice_is_refused_before_the_weights_are_read(folder, tmp_path, choice, message):
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(UserError, match=message):
+        interop.import_model(folder, tmp_path / "model", **choice)
+
+
+def test_a_prefix_of_ones_own_is_not_replaced_or_mistaken_for_text(folder, tmp_path):
+    interop.import_model(folder, tmp_path / "model", prefix="The ")
+    vocabulary = formats.load(tmp_path / "model", "de").vocabulary
+    assert vocabulary.decode(vocabulary.encode("The dog")) == "The The dog"
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"dense_act_fn": "mish"}, "dense_act_fn=mish"),
+        ({"num_layers": 2}, "lack encoder.block.1"),
+        ({"num_decoder_layers": 1}, "not supported, such as decoder.block.1"),
+        ({"d_kv": 4}, "does not fit"),
+        ({"tie_word_embeddings": False}, "lack lm_head.weight"),
+        ({"vocab_size": 20}, "but vocab_size=20"),
+        ({"task_specific_params": 3}, "config.json .* is damaged"),
+    ],
+)
+def test_what_does_not_fit_is_refused_by_name(folder, tmp_path, changes, named):
+    edit(folder / "config.json", **changes)
+    with pytest.raises(UserError, match=named):
+        interop.import_model(folder, tmp_path / "model", target_lang="de")
+    assert [path.name for path in tmp_path.iterdir()] == ["folder"]
+
+
+def test_damaged_files_are_named(peer, tmp_path):
+    folder = shutil.copytree(peer / "pieces", tmp_path / "folder")
+
+    def refused(message):
+        with pytest.raises(UserError, match=message):
+            interop.import_model(folder, tmp_path / "model", target_lang="de")
+
+    (part := max(folder.glob("*.safetensors"))).unlink()
+    refused(f"has no {part.name}")
+    edit(folder / "model.safetensors.index.json", weight_map={"shared.weight": "../elsewhere"})
+    refused("no weight_map of files in its folder")
+    edit(folder / "tokenizer.json", added_tokens=[{"id": 999, "content": "{", "special": False}])
+    refused("added tokens, such as '{'")
+    (folder / "spiece.model").write_text("version https://git-lfs.github.com/spec/v1\n")
+    refused("spiece.model .*git lfs pull")
+
+
+@pytest.mark.parametrize(
+    ("factor", "named"),
+    [(1e7, "its weight encoder_0/feed_forward/"), (1e3, "layer encoder_0/feed_forward/output")],
+)
+def test_a_checkpoint_that_overflows_float16_is_refused_for_it(
+    folder, tmp_path, monkeypatch, capsys, factor, named
+):
+    arrays, model = load_file(folder / "model.safetensors"), tmp_path / "model"
+    for matrix in ("wi", "wo"):
+        arrays[f"encoder.block.0.layer.1.DenseReluDense.{matrix}.weight"] *= np.float32(factor)
+    save_file(arrays, folder / "model.safetensors")
+    config = interop.import_model(folder, model, target_lang="de").config
+    flags = [f"--model={model}", "--format=tflite", f"--output={tmp_path}/export"]
+    assert main(["export", *flags, "--quantize=float16"]) == 1
+    assert named in capsys.readouterr().err
+
+    def precision(wanted):
+        training = TrainingConfig(precision=wanted)
+        plan = Plan(model_dir=tmp_path, data=[], init_from=model, model=config, training=training)
+        return run.choose_precision(plan, tf.distribute.get_strategy())
+
+    with pytest.raises(UserError, match=f"overflows float16: .*{named}.*bfloat16"):
+        precision("float16")
+    monkeypatch.setattr(devices, "choose_precision", lambda *_: "float16")  # As on a V100.
+    assert precision("auto") == "float32"
+
+
+def test_a_hub_id_is_imported_once_and_then_needs_no_hub(folder, translator, tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_TRANSFORMER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    with serving(folder, tmp_path / "hub") as (environment, asked):
+
+        def translate(*flags):
+            options = {"env": environment, "capture_output": True, "text": True}
+            return subprocess.run(tool("translate", *flags), input=SOURCES[0], **options)
+
+        assert "runs/mien is not a directory" in translate("--model=runs/mien").stderr
+        assert not asked
+        [message] = translate("--model=rusn/mine").stderr.splitlines()
+        assert "check the path" in message and "no public model of that name" in message
+        assert "--target_lang: de, fr" in translate("--model=group/tiny").stderr
+        assert not any("safetensors" in path for path in asked)
+        done = translate("--model=group/tiny", "--target_lang=de")
+    assert done.stdout == translator.translate(SOURCES[:1])[0] + "\n", done.stderr
+    [message] = translate("--model=group/other").stderr.splitlines()
+    assert "check the path" in message and "cannot be reached" in message
+
+    monkeypatch.setattr(importing.hub, "Folder", None)  # Nothing may be fetched from here on.
+    assert Translator.load("group/tiny", target_lang="fr").engine.languages == ("en", "fr")
+    with pytest.raises(UserError, match="--target_lang: de, fr"):
+        Translator.load("group/tiny")
+    (tmp_path / "pairs.tsv").write_text("".join(f"{en}\t{de}\n" for en, de in TRAIN[:200]), "utf-8")
+    flags = ["--init_from=group/tiny", "--target_lang=de", "--data=pairs.tsv", "--train_steps=2"]
+    monkeypatch.setattr(run, "_export_once", lambda *_: {"version": "1"})  # It takes the longest.
+    assert main(["train", "--flagfile=finetune.flags", *flags, "--beam_size=1"]) == 0
+    tuned = Description.read(tmp_path / "runs/finetune/model")
+    assert tuned.vocabulary.prefixes == translator.engine.vocabulary.prefixes
+
+    shutil.copytree(tmp_path / "runs/finetune/model", tmp_path / "group/tiny")
+    assert formats.load("group/tiny").decoding.beam_size == 1  # The path wins.
