@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from sentencepiece.sentencepiece_model_pb2 import ModelProto
+from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
@@ -16,7 +16,7 @@ from tf_transformer.text.prefixes import Prefixes
 from tf_transformer.text.vocabulary import UNKNOWN_MARK, Vocabulary
 
 # What `transformers` assumes where config.json is silent.
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "feed_forward_proj": "relu",
     "relative_attention_num_buckets": 32,
     "relative_attention_max_distance": 128,

@@ -36,7 +36,7 @@ def overflow(model: Transformer, vocabulary: Vocabulary) -> str | None:
         for source, target in _PAIRS:
             source_ids = [*vocabulary.encode(source)[: config.max_length - 1], config.end_id]
             target_ids = [config.start_id, *vocabulary.encode(target, target=True)]
-            model((np.int32([source_ids]), np.int32([target_ids[: config.max_length]])))
+            model((np.array([source_ids]), np.array([target_ids[: config.max_length]])))
     for name, size in sizes.items():
         if size > LARGEST:
             return f"{name} reaches {size:,.0f}, and float16 ends at {LARGEST:,.0f}"
