@@ -221,14 +221,14 @@ def test_a_checkpoint_that_overflows_float16_is_refused_for_it(
 def test_a_hub_id_is_imported_once_and_then_needs_no_hub(folder, translator, tmp_path, monkeypatch):
     monkeypatch.setenv("TF_TRANSFORMER_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/mine").mkdir(parents=True)
     with serving(folder, tmp_path / "hub") as (environment, asked):
 
         def translate(*flags):
             options = {"env": environment, "capture_output": True, "text": True}
             return subprocess.run(tool("translate", *flags), input=SOURCES[0], **options)
 
-        assert "runs/mien is not a directory" in translate("--model=runs/mien").stderr
+        assert "not a directory. Did you mean runs/mine?" in translate("--model=runs/mien").stderr
         assert not asked
         [message] = translate("--model=rusn/mine").stderr.splitlines()
         assert "check the path" in message and "no public model of that name" in message

@@ -100,7 +100,7 @@ def test_pairs_are_scored_in_parts_that_fit(loaded, monkeypatch):
 def test_a_shortlist_limits_each_sentence_to_its_own_pieces(source, tmp_path, monkeypatch):
     monkeypatch.setattr(shortlist, "FREQUENT", 20)
     monkeypatch.setattr(shortlist, "FOR_EACH_PIECE", 3)
-    model, pairs = source("learned"), list(itertools.islice(Corpus.load("demo"), 500))
+    model, pairs = source("rotary"), list(itertools.islice(Corpus.load("demo"), 500))
     engine = formats.load(interop.export(model, "tflite", tmp_path / "x", shortlist=pairs).path)
     greedy = model.decoding.replace(beam_size=1)
     found = engine.translate(SENTENCES, greedy)

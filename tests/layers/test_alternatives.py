@@ -41,6 +41,26 @@ def test_other_scores_are_their_equations(kind):
         assert_allclose(output[row], expected, atol=1e-5)
 
 
+def test_shared_heads_give_their_weights_head_by_head():
+    grouped = built(layers.MultiHeadAttention(6, num_kv_heads=2, use_bias=False), X)
+    plain = built(layers.MultiHeadAttention(6, use_bias=False), X)
+    query, *shared, output = grouped.get_weights()
+    repeated = (kernel.reshape(12, 2, 2).repeat(3, 1).reshape(12, 12) for kernel in shared)
+    plain.set_weights([query, *repeated, output])
+    ours, theirs = (
+        layer(X, attention_mask=ANY, return_attention_scores=True) for layer in (grouped, plain)
+    )
+    for found, expected in zip(ours, theirs, strict=True):
+        assert_allclose(found, expected, atol=1e-5)
+
+
+def test_rotary_positions_count_on_from_a_cache():
+    layer = built(layers.MultiHeadAttention(3, rotary=True), X)
+    _, cache = layer(X[:, :7], cache=layer.empty_cache(2))
+    rest, _ = layer(X[:, 7:], cache=cache, use_causal_mask=True)
+    assert_allclose(rest, layer(X, use_causal_mask=True)[:, 7:], atol=1e-5)
+
+
 @pytest.mark.parametrize("mask", MASKS)
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("window", [1, 4, 11, 50])

@@ -1,5 +1,6 @@
 """What models are stored as. Each export has a folder, with its writer beside its engine."""
 
+import difflib
 import importlib
 from pathlib import Path
 
@@ -24,8 +25,15 @@ def resolve(model: files.PathLike, target_lang: str | None = None) -> files.Path
     from tf_transformer.formats import importing
 
     # Where there is a directory `runs`, `runs/mien` is a typing error and nothing for the Hub.
-    if Path(model).parent.is_dir() and not importing.cache_path(model).is_dir():
-        return model
+    parent = Path(model).parent
+    if parent.is_dir() and not importing.cache_path(model).is_dir():
+        names = [path.name for path in parent.iterdir()]
+        alike = difflib.get_close_matches(Path(model).name, names, 1)
+        advice = f"Did you mean {parent / alike[0]}?" if alike else "Check the path."
+        raise UserError(
+            f"The model {model} is not a directory. {advice} It is not taken for a Hub id, "
+            f"because {parent} is a directory here; `import --from` would fetch it."
+        )
     return importing.cached(model, target_lang)
 
 

@@ -59,16 +59,20 @@ def import_model(
 
 
 def cached(name: str, target_lang: str | None) -> Path:
-    """The model directory of a Hub id, for all its languages. Only the first call goes online."""
+    """The model directory of a Hub id, for all its languages. Only the first call goes online.
+
+    A wrong `target_lang` is refused before the wait for any weights.
+    """
     path = cache_path(name)
-    if _is_whole(path):
+    if stored := _stored(path):
+        targets.with_language(stored, target_lang, name, insist=False)
         return path
     folder = hub.Folder(name)
     importer, description = _describe(folder)
-    targets.with_language(description, target_lang, name, insist=False)  # Before the long wait.
+    targets.with_language(description, target_lang, name, insist=False)
     path.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path.with_name(f"{path.name}.lock")):
-        if not _is_whole(path):  # Unless another process was quicker.
+        if not _stored(path):  # Unless another process was quicker.
             logger.info(f"Importing {name} into {path}. This happens once.")
             shutil.rmtree(path, ignore_errors=True)
             _write(folder, importer, description, path)
@@ -80,12 +84,12 @@ def cache_path(name: str) -> Path:
     return files.cache_directory() / "models" / name
 
 
-def _is_whole(path: Path) -> bool:
+def _stored(path: Path) -> Description | None:
+    """None if the import is missing or damaged."""
     try:
-        Description.read(path)
+        return Description.read(path)
     except UserError:
-        return False
-    return True
+        return None
 
 
 def _describe(folder: hub.Folder) -> tuple[Importer, Description]:

@@ -46,8 +46,9 @@ class RelativePositions(keras.layers.Layer):
     def build(self, input_shape: Shape | None = None) -> None:
         # As large as the scores are, since nothing else tells one position from another.
         initializer = keras.initializers.RandomNormal(stddev=1.0)
+        # By this name Muon and weight decay leave it alone, as they do any table.
         self.bias = self.add_weight(
-            (self.buckets, self.num_heads), initializer, autocast=False, name="bias"
+            (self.buckets, self.num_heads), initializer, autocast=False, name="embeddings"
         )
 
     def by_offset(self) -> Tensor:

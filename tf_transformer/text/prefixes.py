@@ -15,6 +15,11 @@ class Prefixes:
     by_language: dict[str, str] = dataclasses.field(default_factory=dict)
     default: str = ""
 
+    def __post_init__(self) -> None:
+        texts = [*dict.values(self.by_language), self.default]
+        if not all(isinstance(text, str) for text in texts):
+            raise TypeError("a prefix is not text")
+
     def __bool__(self) -> bool:
         return bool(self.by_language or self.default)
 
