@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
 SHIPPED := saved_models/tatoeba-en-de
 
-.PHONY: install install-peers demo test test-quick test-published test-server-version bench lint constraints
+.PHONY: install install-peers demo test test-quick test-published test-server-version bench bench-accelerators lint constraints
 
 install: $(INSTALLED)
 
@@ -51,6 +51,12 @@ test-server-version: install
 bench: install install-peers .venv-opennmt/installed
 	$(BIN)/python benchmarks/training_speed.py $(NEWS:%=--base_data=%)
 	$(BIN)/python benchmarks/decoding_speed.py $(NEWS:%=--base_data=%) $(NEWSTEST:%=--newstest=%) $(TATOEBA:%=--tatoeba=%)
+
+# Compiles the steps of base.flags and big.flags for devices that need not be here.
+bench-accelerators: install .venv-jax/installed
+	$(BIN)/python benchmarks/accelerators/export.py runs/accelerators/base --flagfile=base.flags
+	$(BIN)/python benchmarks/accelerators/export.py runs/accelerators/big --flagfile=big.flags
+	.venv-jax/bin/python benchmarks/accelerators/estimate.py runs/accelerators/base runs/accelerators/big
 
 lint: install
 	$(BIN)/ruff check .

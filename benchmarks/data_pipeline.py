@@ -31,7 +31,7 @@ BATCH_TOKENS = TrainingConfig.batch_tokens
 
 def measure(data: str, cache: str) -> dict[str, str]:
     os.environ["TF_TRANSFORMER_CACHE"] = cache
-    from tf_transformer.data.dataset import run_dataset
+    from tf_transformer.data.dataset import on_devices
     from tf_transformer.data.token_cache import tokenize
     from tf_transformer.data.updates import Updates
     from tf_transformer.training.cluster import make_strategy
@@ -47,9 +47,8 @@ def measure(data: str, cache: str) -> dict[str, str]:
     )
     updates = Updates(corpus, vocabulary, BATCH_TOKENS)
     times.append(time.perf_counter())
-    with strategy.scope():
-        batches = run_dataset(updates, seed=1, first_step=0)
-    ours = delivery(target for _, target in batches)
+    batches = on_devices(updates, seed=1, first_step=0, strategy=strategy)
+    ours = delivery(target.values for _, target in batches)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     stages = zip(("cleaning", "vocabulary", "tokenising"), np.diff(times), strict=True)
     return {
@@ -79,16 +78,17 @@ def bucketed(data: str, vocabulary: Vocabulary) -> Iterable[Any]:
         .map(lambda source, target: (source, target))  # From ragged rows to plain tensors.
         .bucket_by_sequence_length(lambda s, t: tf.maximum(tf.size(s), tf.size(t)), limits, sizes)
     )
-    return (target for _, target in pairs.prefetch(4))
+    return ([target] for _, target in pairs.prefetch(4))
 
 
 def delivery(targets: Iterable[Any], warm_up: int = 20, timed: int = 200) -> str:
+    """`targets` has, for each update, the target ids on each replica."""
     batches = iter(targets)
     for _ in range(warm_up):
         next(batches)
     start, tokens, cells = time.perf_counter(), 0, 0
     for _ in range(timed):
-        ids = next(batches).numpy()
+        ids = np.concatenate([part.numpy() for part in next(batches)])
         tokens, cells = tokens + np.count_nonzero(ids), cells + ids.size
     return f"{tokens / (time.perf_counter() - start):,.0f} ({1 - tokens / cells:.1%})"
 

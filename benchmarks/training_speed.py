@@ -18,9 +18,11 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 from reporting import ROOT, print_header, print_machine, print_row
 
-from tf_transformer import Corpus, TransformerConfig, Vocabulary, runtime
+from tf_transformer import Corpus, Transformer, TransformerConfig, Vocabulary, runtime
+from tf_transformer.training.costs import flops_per_target_token
 from tf_transformer.training.reporting import read_metrics
 
 OURS = "tools/train.py"
@@ -114,7 +116,9 @@ def race(
         for _ in range(options.rounds):
             for one in contestants.values():
                 one.rates.append(one.turn(options.seconds))
-        return {name: one.rates for name, one in contestants.items()}, operations(config, pairs)
+        lengths = np.array([list(map(len, pair)) for pair in pairs])
+        operations = flops_per_target_token(Transformer(config), lengths)
+        return {name: one.rates for name, one in contestants.items()}, operations
 
 
 def start_peer(name: str, home: Path) -> Contestant:
@@ -139,18 +143,6 @@ def ending(contestant: Contestant) -> Iterator[Contestant]:
             yield contestant
         finally:
             contestant.process.kill()
-
-
-def operations(config: TransformerConfig, pairs: Sequence[Sequence[Sequence[int]]]) -> float:
-    """Forward and backward, without padding: 6 for each use of a weight, and attention's own."""
-    d, total = config.d_model, 0
-    for source, target in pairs:
-        s, t = len(source), len(target)
-        encoder = s * (4 * d * d + 2 * d * config.d_ff + 2 * s * d)
-        decoder = t * (6 * d * d + 2 * d * config.d_ff + 2 * (s + t) * d) + s * 2 * d * d
-        total += config.num_encoder_layers * encoder + config.num_decoder_layers * decoder
-        total += t * d * config.vocab_size
-    return 6 * total / sum(len(target) for _, target in pairs)
 
 
 def matrix_rate() -> float:

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from tf_transformer import interop
+from tf_transformer.formats import layout
 
 
 @pytest.fixture
@@ -12,8 +13,10 @@ def exports(monkeypatch):
 
     def export(engine, format, output):
         made.append(output)
-        path = output / str(len(made))
+        path = output / str(max(layout.versions(output), default=0) + 1)
         path.mkdir(parents=True)
+        (path / layout.SAVED_MODEL).write_bytes(b"a graph")
+        layout.write_description(engine.description, path, format)
         return SimpleNamespace(path=path)
 
     monkeypatch.setattr(interop, "export", export)

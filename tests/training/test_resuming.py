@@ -152,6 +152,22 @@ def test_a_damaged_newest_checkpoint_is_set_aside(unbroken, copy, capsys):
     assert_same(copy, unbroken)
 
 
+def test_a_run_without_a_whole_checkpoint_is_refused_and_keeps_its_log(unbroken, copy, capsys):
+    for path in copy.glob("checkpoints/step-*"):
+        path.write_bytes(path.read_bytes()[:100])
+    for _ in range(2):
+        assert runs.train(copy) == 1
+        assert f"--init_from={copy}" in capsys.readouterr().err.partition("Every checkpoint")[2]
+    assert runs.metrics(copy) == runs.metrics(unbroken)
+
+
+def test_a_finished_run_replaces_a_damaged_export(copy, exports, capsys):
+    (copy / "saved_model/1/saved_model.pb").write_bytes(b"a gr")
+    assert runs.train(copy) == 0
+    out, err = capsys.readouterr()
+    assert "saved_model.pb is damaged" in err and f"SavedModel: {copy}/saved_model/2" in out
+
+
 def test_a_finished_run_stays_as_it_is_until_it_gets_more_steps(unbroken, copy, exports):
     assert runs.train(copy) == 0
     assert_same(copy, unbroken)

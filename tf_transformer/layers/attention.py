@@ -16,6 +16,8 @@ from tf_transformer.layers.basic import Dense
 from tf_transformer.layers.masks import Mask
 from tf_transformer.layers.scoring import Score
 
+Core = Callable[..., Tensor]  # One of `attend`'s two results.
+
 
 class KeyValue(NamedTuple):
     """Keys and values that are already projected and split into heads."""
@@ -59,6 +61,15 @@ def _divided(weights: Tensor, blocks: Sequence[KeyValue]) -> Sequence[Tensor]:
         return [weights]
     cached = ops.shape(blocks[0].key)[2]
     return [weights[:, :, :, :cached], weights[:, :, :, cached:]]
+
+
+def _rotated(
+    query: Tensor, new: KeyValue, positions: Tensor | None, cache: KeyValue | None
+) -> tuple[Tensor, KeyValue]:
+    if positions is None:
+        cached = 0 if cache is None else ops.shape(cache[0])[2]
+        positions = ops.arange(ops.shape(query)[2]) + cached
+    return places.rotate(query, positions), KeyValue(places.rotate(new.key, positions), new.value)
 
 
 def _output(*arguments: Any) -> Tensor:
@@ -200,33 +211,12 @@ class MultiHeadAttention(keras.layers.Layer):
         batch_size, queries = ops.shape(query)[:2]
         query = self._split_heads(self.query_dense(query), self.d_k)
         if self.rotary:
-            if positions is None:
-                positions = ops.arange(queries) + (0 if cache is None else ops.shape(cache[0])[2])
-            query = places.rotate(query, positions)
-            new = KeyValue(places.rotate(new.key, positions), new.value)
+            query, new = _rotated(query, new, positions, cache)
         blocks = [new] if cache is None else [KeyValue(*cache), new]
 
-        def in_full(core: Callable[..., Tensor]) -> Tensor:
-            mask = self._mask(attention_mask, queries, blocks, use_causal_mask)
-            if relative_bias is None:
-                return self._attend(core, query, blocks, mask, None)
-            if cache is None:
-                offsets = places.offsets_between(queries, queries)
-            else:
-                offsets = places.offsets_in_cache(self._mask(attention_mask, queries, blocks, True))
-            return self._attend(core, query, blocks, mask, places.bias_at(relative_bias, offsets))
-
-        def in_a_window(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-            bias = None if relative_bias is None else windows.bias(relative_bias, query, key)
-            return self._attend(core, query, [KeyValue(key, value)], mask, bias)
-
-        core = _compiled_output if self.jit_compile else _output
-        if self.window is None or cache is not None:
-            heads = in_full(core)
-        else:
-            heads = windows.attend_nearby(
-                in_a_window, query, new.key, new.value, attention_mask, self.window, use_causal_mask
-            )
+        seen = query, blocks, attention_mask, use_causal_mask, relative_bias
+        attend_to = self._to_all if self.window is None or cache is not None else self._to_nearby
+        heads = attend_to(_compiled_output if self.jit_compile else _output, *seen)
         heads = ops.transpose(heads, (0, 2, 1, 3))
         joined = ops.reshape(heads, (batch_size, queries, self.num_heads * self.d_v))
 
@@ -234,12 +224,46 @@ class MultiHeadAttention(keras.layers.Layer):
         if cache is not None:
             results.append(new)
         if return_attention_scores:
-            results.append(in_full(_weights))
+            results.append(self._to_all(_weights, *seen))
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _to_all(
+        self,
+        core: Core,
+        query: Tensor,
+        blocks: Sequence[KeyValue],
+        given: Mask | None,
+        causal: bool,
+        by_offset: Tensor | None,
+    ) -> Tensor:
+        queries, bias = ops.shape(query)[2], None
+        if by_offset is not None and len(blocks) == 1:
+            bias = places.bias_at(by_offset, places.offsets_between(queries, queries))
+        elif by_offset is not None:
+            past = self._mask(given, queries, blocks, causal=True)
+            bias = places.bias_at(by_offset, places.offsets_in_cache(past))
+        return self._attend(core, query, blocks, self._mask(given, queries, blocks, causal), bias)
+
+    def _to_nearby(
+        self,
+        core: Core,
+        query: Tensor,
+        blocks: Sequence[KeyValue],
+        given: Mask | None,
+        causal: bool,
+        by_offset: Tensor | None,
+    ) -> Tensor:
+        def in_a_block(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+            bias = None if by_offset is None else windows.bias(by_offset, query, key)
+            return self._attend(core, query, [KeyValue(key, value)], mask, bias)
+
+        assert self.window
+        key, value = blocks[0]
+        return windows.attend_nearby(in_a_block, query, key, value, given, self.window, causal)
 
     def _attend(
         self,
-        core: Callable[..., Tensor],
+        core: Core,
         query: Tensor,
         blocks: Sequence[KeyValue],
         mask: Tensor | None,

@@ -1,6 +1,5 @@
 """What encoder and decoder layers share: their settings, and "Add & Norm" (section 3.1)."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -66,7 +65,10 @@ class ResidualLayer(keras.layers.Layer):
         self, x: Tensor, sublayer: Callable[[Tensor], Tensor], norm: Norm, training: bool
     ) -> Tensor:
         """LayerNorm(x + Dropout(Sublayer(x))), or its pre-norm form."""
-        dropout = functools.partial(self.residual_dropout, training=training)
+
+        def dropout(x: Tensor) -> Tensor:
+            return self.residual_dropout(x, training=training)
+
         if self.norm_first:
             return x + dropout(sublayer(norm(x, training=training)))
         return norm(x + dropout(sublayer(x)), training=training)

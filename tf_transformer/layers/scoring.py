@@ -5,7 +5,7 @@ gives [batch, heads, ..., queries, keys].
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from keras import ops
 
@@ -35,5 +35,6 @@ class Additive(NamedTuple):
 
 def other_score(kind: str, vector: Tensor | None) -> Score | None:
     """The score of this kind, or None for the paper's own."""
-    scores: dict[str, Score] = {"dot_product": dot_product, "additive": Additive(vector)}
-    return scores.get(kind)
+    if kind == "additive":
+        return cast(Score, Additive(vector))
+    return dot_product if kind == "dot_product" else None

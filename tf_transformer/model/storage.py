@@ -1,6 +1,7 @@
 """A model directory: its description, and its weights in Keras' `.weights.h5` format."""
 
 import io
+import json
 from pathlib import Path
 
 import h5py
@@ -11,7 +12,9 @@ from tf_transformer.backend import keras_internals
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.model.transformer import Transformer
-from tf_transformer.model_directory import WEIGHTS, Description
+from tf_transformer.model_directory import CONFIG, WEIGHTS, Description
+
+_ARCHITECTURE = "tf_transformer_architecture"
 
 
 def save_model(
@@ -28,8 +31,11 @@ def save_model(
         model = float32_copy(model)
     # Made in memory, because HDF5 crashes the process when a write to disk fails.
     weights = keras_internals.weights_file(model)
+    weights = _halved(weights) if float16 else weights
+    with h5py.File(weights, "r+") as file:
+        file.attrs[_ARCHITECTURE] = json.dumps(model.config.architecture)
     with files.atomic_directory(path, replace=replace) as partial:
-        (partial / WEIGHTS).write_bytes((_halved(weights) if float16 else weights).getbuffer())
+        (partial / WEIGHTS).write_bytes(weights.getbuffer())
         description.write(partial, WEIGHTS)
 
 
@@ -45,6 +51,7 @@ def load_model(directory: Path) -> tuple[Transformer, Description]:
         raise UserError(
             f"{directory / WEIGHTS} is damaged, or is not the model that config.json describes."
         ) from None
+    _refuse_edited_settings(directory, description.config)
     return model, description
 
 
@@ -58,6 +65,18 @@ def float32_copy(model: Transformer) -> Transformer:
     copy = float32_model(model.config)
     copy.set_weights(model.get_weights())
     return copy
+
+
+def _refuse_edited_settings(directory: Path, config: TransformerConfig) -> None:
+    """Some, such as `num_heads`, change what weights mean and not their shapes."""
+    with h5py.File(directory / WEIGHTS, "r") as file:
+        trained = json.loads(file.attrs.get(_ARCHITECTURE, "{}"))  # Early files have no record.
+    for name, value in config.architecture.items():
+        if trained.get(name, value) != value:
+            raise UserError(
+                f"{directory / CONFIG} has {name}={value}, but the weights were trained with "
+                f"{trained[name]}. Set it back: trained weights keep their architecture."
+            )
 
 
 def _count_arrays(path: Path) -> int:

@@ -61,10 +61,24 @@ class Checkpoints:
             np.savez(file, **values, **{_STATE: record})  # type: ignore[arg-type]
 
     def newest(self) -> bytes:
-        """The newest checkpoint that is whole, or nothing. Damaged ones are set aside."""
+        """The newest checkpoint that is whole, or nothing if the run has not begun.
+
+        Damaged ones are set aside.
+        """
         for step in reversed(self.steps()):
             if self._is_whole(step):
                 return self.path(step).read_bytes()
+        if any(self.directory.glob("step-*")):
+            run = self.directory.parent
+            raise UserError(
+                f"Every checkpoint in {self.directory} is damaged, so the run cannot be resumed. "
+                "Restore one, or give another --model_dir"
+                + (
+                    f", with --init_from={run} to go on from its model."
+                    if (run / "model").is_dir()
+                    else "."
+                )
+            )
         return b""
 
     def keep_only(self, steps: Collection[int]) -> None:

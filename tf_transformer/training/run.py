@@ -19,6 +19,7 @@ from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
+from tf_transformer.formats import layout
 from tf_transformer.model import Transformer, float16, storage
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model_directory import CONFIG, WEIGHTS, sha256
@@ -182,12 +183,17 @@ def _test(plan: Plan, text: Text, validator: Validator) -> dict[str, Any]:
 
 
 def _export_once(run: RunDirectory, validator: Validator) -> dict[str, str]:
-    """Exports a new version, unless the run has exported this very model before."""
+    """Exports a new version, unless the run has a whole export of this very model."""
     digest = sha256(run.model / CONFIG)
-    with contextlib.suppress(OSError, ValueError, KeyError):
+    try:
         earlier = json.loads(run.result.read_bytes())["export"]
         if earlier["model_sha256"] == digest and (run.saved_model / earlier["version"]).is_dir():
+            layout.read_description(run.saved_model / earlier["version"], "saved_model")
             return earlier
+    except UserError as error:
+        logger.warning(f"The run's SavedModel is damaged, and will be exported anew: {error}")
+    except (OSError, ValueError, KeyError):
+        pass
     report = interop.export(validator.engine, "saved_model", run.saved_model)
     return {"version": report.path.name, "model_sha256": digest}
 
