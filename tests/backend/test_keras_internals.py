@@ -38,7 +38,10 @@ def test_a_method_that_is_gone_is_named(monkeypatch, name):
 
 
 def test_an_attribute_that_is_gone_is_named(monkeypatch):
-    monkeypatch.setattr(keras.optimizers.Adam.build, "__code__", (lambda self, _: None).__code__)
+    def build(self, variables):
+        return monkeypatch  # Keras' own has one free variable too.
+
+    monkeypatch.setattr(keras.optimizers.Adam.build, "__code__", build.__code__)
     with pytest.raises(ImportError, match="has no _momentums, _velocities"):
         keras_internals.check()
 

@@ -93,6 +93,17 @@ def test_every_way_of_dividing_a_batch_makes_the_same_update(options, by_the_boo
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Your input ran out")
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_several_steps_at_once_find_the_end_of_data_of_unknown_length(replicas):
+    with (mirrored(2) if replicas > 1 else tf.distribute.get_strategy()).scope():
+        model = small_model()
+        model.compile("sgd", steps_per_execution=2)
+    model.fit(dataset(BATCHES).filter(lambda *_: True), epochs=2, verbose=0)
+    assert model.optimizer.iterations.numpy() == 2 * len(BATCHES)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_evaluate_gives_the_loss_and_metrics_per_token(replicas):
     model = fitted(replicas, batches=BATCHES[1:2], metrics=["accuracy"], device_tokens=50)
@@ -333,6 +344,7 @@ def test_compiled_replicas_leave_only_the_all_reduce_between_their_programs():
     programs = [node for node in nodes if node.attr["_XlaMustCompile"].b]
     assert len(programs) == 2 * 2
     moving = {"Placeholder", "Const", "Identity", "NoOp", "Unpack", "Reshape"}
+    moving |= {"Prod", "Pack", "SplitV"}  # TensorFlow's all-reduce "splits" its one vector in one.
     others = [node.op for node in nodes if node not in programs and node.op not in moving]
     assert others == ["CollectiveReduceV2"] * 2
 

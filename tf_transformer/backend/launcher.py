@@ -11,47 +11,44 @@ from tf_transformer.backend.batches import iterator_of
 
 
 class Launcher:
-    """One graph serves all shapes, except on a TPU, where each shape has a static one."""
+    """One graph serves all shapes, except on a TPU, where each shape has a static one.
+
+    If it `loops`, that graph fetches its own batches, and takes several steps for each call.
+    """
 
     def __init__(
-        self, step: Callable[[Any], Any], strategy: tf.distribute.Strategy, eagerly: bool
+        self,
+        step: Callable[[Any], Any],
+        strategy: tf.distribute.Strategy,
+        eagerly: bool,
+        loops: bool,
     ) -> None:
         self._step, self._strategy, self._eagerly = step, strategy, eagerly
         self._is_tpu = devices.kind(strategy) == "TPU"
         self._graphs: dict[Any, Callable[[Any], None]] = {}
-        self._loop = graphs.traced(self._take_steps)
+        self._loop = loops and not (eagerly or self._is_tpu) and graphs.traced(self._take_steps)
 
     def __call__(self, iterator: Any, steps: int) -> None:
         """Takes a step, and then up to `steps` - 1 more, as far as the data goes."""
         if not hasattr(iterator, "element_spec"):  # From `train_on_batch` or `test_on_batch`.
             iterator, steps = iterator_of(next(iterator), self._strategy), 1
-        step = self._for_batches_of(iterator)
-        step(next(iterator))
-        if self._eagerly or self._is_tpu:
-            for data in itertools.islice(iterator, steps - 1):
-                step(data)
-        elif steps > 1:
+        elif self._loop:
             with tf.device("CPU"):
-                more = tf.constant(steps - 1)
-            self._loop(iterator, more)
+                count = tf.constant(steps)
+            self._loop(iterator, count)
+            return
+        step = self._for_batches_of(iterator)
+        for data in itertools.chain([next(iterator)], itertools.islice(iterator, steps - 1)):
+            step(data)
 
     def _for_batches_of(self, iterator: Any) -> Callable[[Any], None]:
         if self._eagerly:
             return self._on_all_replicas
         specs = tuple(tf.nest.flatten(iterator.element_spec))
         if specs not in self._graphs:
-            self._graphs[specs] = self._trace(iterator.element_spec)
+            signature = None if self._is_tpu else [iterator.element_spec]
+            self._graphs[specs] = graphs.traced(self._on_all_replicas, input_signature=signature)
         return self._graphs[specs]
-
-    def _trace(self, spec: Any) -> Callable[[Any], None]:
-        """Over plain tensors: inside a loop, passing a `PerReplica` leaves unfed placeholders."""
-
-        def on_tensors(*tensors: Tensor) -> None:
-            self._on_all_replicas(tf.nest.pack_sequence_as(spec, tensors, expand_composites=True))
-
-        signature = None if self._is_tpu else tf.nest.flatten(spec, expand_composites=True)
-        graph = graphs.traced(on_tensors, input_signature=signature)
-        return lambda data: graph(*tf.nest.flatten(data, expand_composites=True))
 
     def _on_all_replicas(self, data: Any) -> None:
         def on_one(data: Any) -> None:
@@ -60,15 +57,25 @@ class Launcher:
         self._strategy.run(on_one, (data,))
 
     def _take_steps(self, iterator: Any, count: Tensor) -> None:
-        step = self._for_batches_of(iterator)
+        """The step is traced in place: a function that is called in a loop cannot all-reduce."""
+
+        def fail() -> Tensor:
+            with tf.control_dependencies(
+                tf.nest.flatten(iterator.get_next(), expand_composites=True)
+            ):
+                return tf.identity(0)
 
         def take_one(left: Tensor) -> list[Tensor]:
             batch = iterator.get_next_as_optional()
 
             def with_batch() -> Tensor:
-                step(batch.get_value())
+                self._on_all_replicas(batch.get_value())
                 return left - 1
 
-            return [tf.cond(batch.has_value(), with_batch, lambda: tf.zeros_like(left))]
+            def at_the_end() -> Tensor:
+                """Keras learns that the data has ended from the error of a call that finds none."""
+                return tf.cond(left == count, fail, lambda: tf.constant(0))
+
+            return [tf.cond(batch.has_value(), with_batch, at_the_end)]
 
         tf.while_loop(lambda left: left > 0, take_one, [count], parallel_iterations=1)

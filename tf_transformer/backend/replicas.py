@@ -51,7 +51,12 @@ def sum_and_use(
         use(_unpacked(sums[0], shapes) if packs else sums)
 
     def across_replicas(strategy: tf.distribute.Strategy, sent: Sums) -> None:
-        sums = strategy.extended.batch_reduce_to("SUM", [(part, devices_of) for part in sent])
+        # TensorFlow numbers each new strategy's all-reduces from the start, and fails if one has
+        # another shape than its namesake had. So `evaluate`'s few numbers go by the host.
+        if packs and len(shapes) == 1:
+            sums = [strategy.reduce("SUM", sent[0], axis=None)]
+        else:
+            sums = strategy.extended.batch_reduce_to("SUM", [(part, devices_of) for part in sent])
         strategy.extended.update(
             devices_of, lambda _, *sums: program(receive)(sums), sums, group=False
         )

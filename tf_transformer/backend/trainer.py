@@ -69,6 +69,7 @@ class Trainer(keras_internals.Model):
         if cpu_lanes > 1 and not devices.is_one_plain_cpu(self.distribute_strategy, self.xla):
             raise UserError("cpu_lanes is for one CPU device without XLA; leave it out.")
         self.cpu_lanes = cpu_lanes
+        self._loops = settings.steps_per_execution > 1  # A callback may lower it for a while.
         self.dropout_seed = random.getrandbits(30)  # `keras.utils.set_random_seed` governs it.
         metrics = [*(metrics or ()), *(kwargs.pop("weighted_metrics", None) or ())]
         with self.distribute_strategy.scope():
@@ -170,7 +171,7 @@ class Trainer(keras_internals.Model):
         return super().save_weights(*args, **kwargs)
 
     def _step_function(self, one_step: Callable[[Any], Any], training: bool) -> StepFunction:
-        launch = Launcher(one_step, self.distribute_strategy, self.run_eagerly)
+        launch = Launcher(one_step, self.distribute_strategy, self.run_eagerly, self._loops)
         logs = graphs.traced(self.get_metrics_result)
 
         def function(iterator: Any) -> dict[str, Any]:

@@ -127,15 +127,15 @@ def _by_width(
     longest_first = np.repeat(order := np.argsort(-needs, kind="stable"), counts[order])
     tokens = np.cumsum(lengths[longest_first, 1])
     each = tokens[-1] / math.ceil(tokens[-1] / batch_tokens)
-    groups, start, before = [], 0, 0
+    groups, start, done = [], 0, 0
     while start < len(tokens):
         factor = 2 ** max(math.ceil(math.log2(needs[longest_first[start]])), 0)
         too_long = counts[needs > factor / 2].sum() if factor > 1 else len(tokens)
-        updates = max(math.ceil((tokens[too_long - 1] - before) / each - 0.01), 1)
-        end = max(np.searchsorted(tokens, before + updates * each + 0.5), too_long)
+        updates = max(math.ceil(tokens[too_long - 1] / each - 0.01) - done, 1)
+        end = max(np.searchsorted(tokens, (done + updates) * each + 0.5), too_long)
         kinds = np.bincount(longest_first[start:end], minlength=len(counts))
         groups.append((narrowest * factor, kinds, updates))
-        start, before = end, tokens[end - 1]
+        start, done = end, done + updates
     return groups
 
 

@@ -106,6 +106,7 @@ def new_model(
             jit_compile=config.jit_compile,
             device_tokens=config.tokens_at_once(strategy.num_replicas_in_sync),
             cpu_lanes=cpu_lanes,
+            steps_per_execution=config.steps_per_execution,
         )
     model.dropout_seed = config.seed
     model.build_optimizer()

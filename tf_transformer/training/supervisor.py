@@ -171,7 +171,7 @@ class Supervisor(keras.callbacks.Callback):
         state, optimizer = self.state, self.model.optimizer
         if not math.isfinite(totals.loss):
             raise self._diverged("The loss is not finite")
-        if totals.skipped_updates and float(optimizer.dynamic_scale) < 1:
+        if totals.skipped_updates and optimizer.dynamic_scale.numpy() < 1:
             raise self._diverged("Float16 keeps overflowing")
         state.skipped_updates += round(totals.skipped_updates)
         state.loss += totals.loss
@@ -182,7 +182,7 @@ class Supervisor(keras.callbacks.Callback):
             state.timed_seconds += self._uncollected_seconds
             state.timed_tokens += totals.tokens
             state.tokens_per_second = state.timed_tokens / state.timed_seconds
-        state.learning_rate = float(self._rate(max(int(optimizer.iterations) - 1, 0)))
+        state.learning_rate = float(self._rate(max(int(optimizer.iterations.numpy()) - 1, 0)))
         self._collected_step, self._uncollected_seconds = state.step, 0.0
         self._set_pace()
 
@@ -190,7 +190,7 @@ class Supervisor(keras.callbacks.Callback):
         used = schedule.progress(self.config, self.state)
         if self.config.train_minutes:
             each = used / max(self.state.step - 1, 1)
-            self._rate.set_pace(int(self.model.optimizer.iterations), used, each)
+            self._rate.set_pace(int(self.model.optimizer.iterations.numpy()), used, each)
 
     def _validation_is_due(self) -> bool:
         used_up = schedule.progress(self.config, self.state) >= 1
