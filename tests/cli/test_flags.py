@@ -137,3 +137,10 @@ def test_onednn_is_chosen_unless_the_user_chose_or_it_is_too_late():
         "Import tf_transformer first"
         in python("import tensorflow; " + show + compile, **unset).stderr
     )
+
+
+def test_two_typed_budgets_are_warned_of(capsys):
+    flags = ["train", "--flagfile=demo.flags", "--num_heads=7", "--train_minutes=2"]
+    assert main(flags) == 1 and "overruled" not in capsys.readouterr().err
+    assert main([*flags, "--train_steps=5"]) == 1
+    assert "--train_minutes is overruled by --train_steps=5" in capsys.readouterr().err

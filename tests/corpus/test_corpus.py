@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from tf_transformer import Corpus, UserError
-from tf_transformer.corpus.aligned import AlignedReader
 
 
 def aligned(write, source, target):
@@ -41,7 +40,7 @@ def test_unequal_sides_are_refused_even_if_blank_lines_fill_the_gap(write, tail)
 def test_length_is_counted_once_and_passes_are_independent(write, monkeypatch):
     corpus = aligned(write, "a\nb\n", "A\nB\n")
     assert list(zip(corpus, corpus, strict=True))[1] == (("b", "B"), ("b", "B"))
-    monkeypatch.setattr(AlignedReader, "rows", None)
+    monkeypatch.setattr(corpus, "_rows", None)
     assert len(corpus) == 2
 
 
@@ -91,12 +90,14 @@ def test_load_refuses_at_once(write, data, message):
         Corpus.load(data)
 
 
-def test_files_in_the_wrong_order_are_warned_of(write, caplog):
+def test_files_that_contradict_the_languages(write, caplog):
     data = f"{write('a.de', 'Hund')},{write('a.en', 'dog')}"
-    Corpus.load(data, "de", "en")
+    assert Corpus.load(data, "de", "en").languages == Corpus.load(data).languages == ("de", "en")
     assert not caplog.text
-    assert list(Corpus.load(data, "en", "de")) == [("Hund", "dog")]
-    assert "Swap the files" in caplog.text
+    with pytest.raises(UserError, match="go from de to en.*Swap the files"):
+        Corpus.load(data, "en", "de")
+    assert Corpus.load(data, "de", "fr").languages == ("de", "fr")
+    assert "correct the flags" in caplog.text
 
 
 def test_from_pairs():

@@ -86,7 +86,7 @@ def test_every_form_however_it_is_saved(write, form, saving):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_bad_byte_costs_its_pair_only(write, form):
     pairs = [*PAIRS, ("Here @ it is.", "Hier ist es."), ("Old \ufffd.", "Alt \ufffd.")]
-    corpus = load(write, form, pairs, encode=lambda text: text.encode().replace(b"@", b"\xe9"))
+    corpus = load(write, form, pairs, encode=lambda text: text.encode().replace(b"@", b"\xff"))
     prepared = prepare(corpus)
     assert list(prepared.train) == [*PAIRS, pairs[3]]
     assert prepared.report.dropped["undecodable"] == 1
@@ -144,16 +144,16 @@ def test_json_nulls_and_numbers(read):
     [
         ('{"en": "a", "de": "b"}\n{"en": "a", "de', "line 2: not valid JSON"),
         ('{"en": "a", "de": "b"}\n\n{"en": "a"}', 'line 3: the key "de" is missing'),
-        ('{"en": "a", "de": ["b"]}', 'line 1: "de" must be a string'),
+        ('{"en": "a", "de": ["b"]}', 'line 1: the key "de" must be a string'),
         ('[{"en": "a", "de": "b"}]', "line 1: a JSON array"),
         ('"text"', "line 1: not a JSON object"),
-        ('{"a": "x", "b": "y", "c": "z"}', "line 1, has the keys a, b, c.*--source_column"),
+        ('{"a": "x", "b": "y", "c": "z"}', 'has "a", "b", "c".*--source_column'),
         ('{"en":' * 50_000, "line 1: nested too deeply"),
     ],
     ids=range(7),
 )
 def test_broken_json(read, content, message):
-    with pytest.raises(UserError, match=f"a.jsonl, {message}"):
+    with pytest.raises(UserError, match=f"a.jsonl,? {message}"):
         read("a.jsonl", content)
 
 
@@ -219,9 +219,9 @@ def test_tmx_expands_no_entity(read, write, doctype):
         (tmx(tuv("en", "a") + tuv("de", "b"))[:-10], "line 4: .*cut short"),
         (tmx("<tuv><seg>a</seg></tuv>"), "line 3: <tuv> does not name its language"),
         (tmx(), "holds no translation units"),
-        (tmx("<hi>" * 200), "line 3: tags are nested"),
-        (tmx("<!--" + "a" * 6 * LINE_LIMIT), "line 3: a tag or comment is longer"),
-        ("<xliff/>", "line 1: this XML is <xliff>"),
+        (tmx("<hi>" * 300), "line 3: not well-formed XML .*depth"),
+        (tmx("<!--" + "a" * 6 * LINE_LIMIT), r"line \d: not well-formed XML .Comment"),
+        ('<?xml version="1.0"?><html/>', "is XML, but not TMX"),
     ],
     ids=range(7),
 )

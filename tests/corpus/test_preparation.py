@@ -39,7 +39,7 @@ def test_each_reason_is_counted_with_its_line(write):
     report = prepared.report
     assert (list(prepared.train), len(prepared.train), prepared.validation) == (GOOD, 2, None)
     assert (report.read, report.kept) == (8, 2)
-    assert report.dropped == {"undecodable": 0} | dict.fromkeys(FAULTS, 1)
+    assert {why: n for why, n in report.dropped.items() if n} == dict.fromkeys(FAULTS, 1)
     assert [report.examples[reason][0].line for reason in FAULTS] == [5, 6, 7, 8, 9, 10]
     assert 'line 8: "Berlin 2024" "Berlin 2024"' in report.summary()
     assert list(corpus) == DIRTY

@@ -135,7 +135,7 @@ def test_choosing_among_many_columns(read):
     assert read("a.csv", content, source_lang="German", target_lang="en-GB") == SWAPPED
     assert read("a.csv", content, source_column="DE", target_column="3") == SWAPPED
     for reading, message in [
-        ({"source_lang": "en", "target_lang": "ja"}, 'line 1, .* language ja, only "id", "fr"'),
+        ({"source_lang": "en", "target_lang": "ja"}, 'has "id", "fr", .* language ja'),
         ({"source_lang": "fr"}, "not clear which two"),
         ({"source_column": "en", "target_column": "9"}, "--target_column=9 .* 1 to 5"),
         ({"source_column": "en", "target_column": "3"}, "the same column"),
@@ -228,17 +228,17 @@ def test_a_cell_longer_than_the_csv_modules_own_limit(read):
         ("a.csv", 'a,b\n"c,d\ne,f\n', "line 2: a cell opens with a quote"),
         ("a.csv", 'a,b\n"c,d\n"e",f\n', "line 2: a cell opens with a quote"),
         ("a.csv", "Hi, Tom.,Hallo.\nYes, sir.,Ja.\n", "line 1: .*part of a sentence"),
-        ("a.csv", "a,b;c\nd,e;f\n", "line 1: .* comma or by a semicolon.*--delimiter"),
-        ("a.tsv", "a\tb\nc\td\te\nf\tg\n", "line 2: .* has 3.*holds a tab"),
+        ("a.csv", "a,b;c\nd,e;f\n", "cells .* comma or by a semicolon.*--delimiter"),
+        ("a.tsv", "A.\tB.\nC\td.\tE.\nF.\tG.\n", "line 2: .* has 3.*holds a tab"),
         ("a.tsv", "a\tb\tCC-BY\nc\td\te\tCC-BY\n", "line 2: .* has 4"),
         ("a.tsv", "a\tb\nc\nd\te\n", "line 2: .* has 1.*broken over two lines"),
-        ("a.tsv", "a\tCC-BY 1\nb\tCC-BY 2\n", "line 1: .*SOURCE_FILE,TARGET_FILE"),
-        ("a.txt", "Hello, Tom.\nYes, please.\n", "line 1: .*SOURCE_FILE,TARGET_FILE"),
+        ("a.tsv", "a\tCC-BY 1\nb\tCC-BY 2\n", "has one column of text.*SOURCE_FILE,TARGET_FILE"),
+        ("a.txt", "Hello, Tom.\nYes, please.\n", "no tab .*SOURCE_FILE,TARGET_FILE"),
         ("a.tsv", "\n \n", "is empty"),
     ],
 )
 def test_broken_tables_are_refused(read, name, content, message):
-    with pytest.raises(UserError, match=f"{name},? {message}"):
+    with pytest.raises(UserError, match=f"{name}[,:]? {message}"):
         read(name, content)
 
 

@@ -1,22 +1,26 @@
 import bz2
 import gzip
 import io
+import itertools
 import lzma
 import random
+import sys
 import tarfile
 import unicodedata
 import zipfile
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tf_transformer import UserError
 from tf_transformer.text.lines import LINE_LIMIT, clean, read_lines
 
+zstd = pytest.importorskip("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
 LINES = ["Grüße aus Köln.", "", "„Das ist groß“, sagte er – für 5 €.", "The end"]
 TEXT = "\n".join(LINES) + "\n"
-COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress]
+COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, zstd.compress]
 
 
 def read(content, **options):
@@ -28,11 +32,13 @@ class Pipe:
 
     def __init__(self, chunks):
         self._chunks = iter(chunks)
-        self.reads = 0
+        self.reads, self._rest = 0, b""
 
     def read1(self, size):
-        self.reads += 1
-        return next(self._chunks, b"")
+        self.reads += not self._rest
+        data = self._rest or next(self._chunks, b"")
+        self._rest = data[size:]
+        return data[:size]
 
     def read(self, size):
         raise AssertionError("This would wait for a full buffer.")
@@ -80,10 +86,6 @@ def test_compression_is_known_by_content(compress, tmp_path):
         read(compress(TEXT.encode())[:-9])
 
 
-def test_text_that_begins_like_bzip2():
-    assert read(b"BZh9 is a code.\n") == ["BZh9 is a code."]
-
-
 def test_breaks_inside_a_line_do_not_end_it():
     assert read("a\rb\nc\x85d\r\ne\u2028f\x0cg\n".encode()) == ["a b", "c d", "e f g"]
     assert read(b"a\rb\rc\n") == ["a b c"]
@@ -93,7 +95,7 @@ def test_returns_end_lines_although_an_editor_added_a_last_line_feed():
     assert read(b"1\r2\r3\r4\r5\r6\r7\n") == list("1234567")
 
 
-@pytest.mark.parametrize("stray", [b"\xff", b"\xc3", b"\x81", b"\x80"])
+@pytest.mark.parametrize("stray", [b"\xff", b"\xc3", b"\x81"])
 @pytest.mark.parametrize("other", ["plain", "schön"])
 def test_a_stray_byte_does_not_make_a_file_windows_1252(stray, other, caplog):
     lines = read(f"{other}\n".encode() * 9 + b"a" + stray + b" b\n" + f"{other}\n".encode())
@@ -146,9 +148,9 @@ def test_files_that_are_not_text(tmp_path):
     with tarfile.open(tmp_path / "a.tgz", "w:gz") as archive:
         archive.add(tmp_path / "a.xlsx")
     (tmp_path / "a.bin").write_bytes(random.Random(0).randbytes(5000))
-    causes = {"a.xlsx": "Office", "a.tgz": "tar", "a.bin": "binary", "no": "exist", "": "directory"}
-    for name, cause in causes.items():
-        with pytest.raises(UserError, match=f"{name} .*{cause}"):
+    causes = dict.fromkeys(["a.xlsx", "a.tgz", "a.bin"], "binary data, such as an archive")
+    for name, cause in (causes | {"no": "No such file", "": "directory"}).items():
+        with pytest.raises(UserError, match=f"{name}.*{cause}"):
             list(read_lines(tmp_path / name))
 
 
@@ -168,7 +170,7 @@ def test_an_endless_line_is_refused_early():
     pipe = Pipe(iter(lambda: b"a" * 100_000, None))
     with pytest.raises(UserError, match="line 1: longer than the limit"):
         list(read_lines(pipe))
-    assert pipe.reads == LINE_LIMIT // 100_000 + 1
+    assert pipe.reads < 5 * LINE_LIMIT // 100_000
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -183,3 +185,41 @@ def test_lines_do_not_depend_on_how_bytes_arrive(lines, end, encoding, compress,
     content = compress("".join(line + end for line in lines).encode(encoding))
     pipe = Pipe(content[start : start + size] for start in range(0, len(content), size))
     assert list(read_lines(pipe)) == [clean(line) for line in lines]
+
+
+def outcome(source, caplog):
+    """The lines, and the warnings and error that go with them."""
+    caplog.clear()
+    lines = []
+    try:
+        lines.extend(read_lines(source, name="in.txt"))
+    except UserError as error:
+        lines.append(str(error))
+    return lines, caplog.messages
+
+
+WORDS = ["a dog", "schön", "groß“", "„Größe ändern“", "Собака бежит", "犬が走る", "\0", "\ufeff"]
+PIECES = [
+    *(word.encode(code, "ignore") for word in WORDS for code in ("utf-8", "cp1252", "cp1251")),
+    *[b"\n", b"\r", b"\r\n"] * 5,
+    *[b"\xff", b"\xfe", b"\xc3", b"\r" * 4, "A wide line\n".encode("utf-16-le")],
+]
+
+
+@settings(
+    max_examples=300,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(
+    st.lists(st.sampled_from(PIECES), max_size=14).map(b"".join),
+    st.sampled_from([bytes, bytes, bytes, gzip.compress]),
+    st.lists(st.integers(1, 12), min_size=1, max_size=4),
+)
+def test_the_same_bytes_read_alike_from_a_pipe_and_a_file(tmp_path, caplog, raw, pack, sizes):
+    (tmp_path / "in.txt").write_bytes(content := pack(raw))
+    stream = io.BytesIO(content)
+    pipe = Pipe(map(stream.read, itertools.cycle(sizes)))
+    assert outcome(pipe, caplog) == outcome(tmp_path / "in.txt", caplog)

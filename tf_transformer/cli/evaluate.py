@@ -1,25 +1,23 @@
 """Scores a model on a test set (--model, --data) or a file of translations (--hypotheses,
---references) with BLEU and chrF.
+--references) with BLEU and chrF. --against compares it with others.
 """
 
-import contextlib
 import dataclasses
+import itertools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from tf_transformer import formats
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
 from tf_transformer.cli.translate import check_decoding_flags
 from tf_transformer.config import DecodingConfig
-from tf_transformer.corpus import Corpus, ReadingConfig, languages, named
+from tf_transformer.corpus import Corpus, ReadingConfig, named
 from tf_transformer.errors import UserError
-from tf_transformer.evaluation import scores
-from tf_transformer.text.compression import SUFFIXES
-from tf_transformer.text.lines import read_lines
+from tf_transformer.evaluation import comparison, scores, texts
+from tf_transformer.evaluation.texts import Texts
 from tf_transformer.translator import BATCH_SIZE, Job
 
 _MODES = "Give either --model and --data, or --hypotheses and --references."
@@ -28,19 +26,23 @@ _BATCHES_SORTED_TOGETHER = 16
 _logger = logging.getLogger(__name__)
 
 
-class _Texts(NamedTuple):
-    hypotheses: list[str]
-    reference_sets: list[list[str]]
-    target_lang: str | None
-
-
 def define_flags(flags: Flags) -> None:
-    flags.define("model", str, None, "A run, a model directory, an export or a Hub id.")
-    flags.define("data", str, None, "The test set: SOURCE,TARGET, one file, or multi30k:test.")
-    flags.define("output", str, None, "A file in which to keep the model's translations.")
-    flags.define("hypotheses", str, None, "A file of translations to score; - for stdin.")
-    flags.define("references", str, None, "Their references: FILE, or FILE,FILE for several.")
+    compare = "To compare systems, give the others as --against=OTHER,OTHER."
+    model = "A run, a model directory, an export or a Hub id."
+    flags.define("model", str, None, model, if_twice=compare)
+    data = "The test set: SOURCE,TARGET, one file, or multi30k:test."
+    flags.define("data", str, None, data, if_twice="Score each test set with its own command.")
+    flags.define("output", str, None, "A file in which to keep the translations of --model.")
+    hypotheses = "A file of translations to score; - for stdin."
+    flags.define("hypotheses", str, None, hypotheses, if_twice=compare)
+    references = "Their references: FILE, or FILE,FILE for several."
+    flags.define("references", str, None, references, if_twice="Give several as FILE,FILE.")
+    against = "More models beside --model, or files beside --hypotheses: OTHER,OTHER."
+    flags.define("against", str, None, against, if_twice=compare)
+    flags.define("sentence_scores", str, None, "A JSON Lines file for each sentence's scores.")
     flags.define("paper_bleu", bool, False, "Also give BLEU as the paper computed it.")
+    flags.define("chrf_plus_plus", bool, False, "Also give chrF++, which counts words too.")
+    flags.define("ter", bool, False, "Also give the translation edit rate; lower is better.")
     flags.define("lowercase", bool, False, "Ignore case in BLEU and chrF.")
     flags.define(
         "tokenize",
@@ -61,54 +63,67 @@ def run(flags: Flags) -> None:
     reading = flags.settings(ReadingConfig)
     given = [name for name in ("model", "data", "hypotheses", "references") if getattr(flags, name)]
     if given == ["model", "data"]:
-        texts = _translate(flags, reading)
+        found = _translate(flags, reading)
     elif given == ["hypotheses", "references"]:
-        texts = _read(flags, reading)
+        found = _read(flags, reading)
     else:
-        found = " and ".join(f"--{name}" for name in given)
-        raise UserError(f"{_MODES} This command has {found}." if given else _MODES)
-    rows = zip(*texts.reference_sets, strict=True)
+        listed = " and ".join(f"--{name}" for name in given)
+        raise UserError(f"{_MODES} This command has {listed}." if given else _MODES)
+    rows = zip(*found.reference_sets, strict=True)
     if blank := [number for number, row in enumerate(rows, 1) if not any(row)]:
         _logger.warning(
             f"{len(blank):,} of the references are blank, the first on line {blank[0]}. "
             "They are scored as they are; check that no line has shifted."
         )
-    result = scores.score(
-        texts.hypotheses,
-        texts.reference_sets,
-        paper_bleu=flags.paper_bleu,
-        lowercase=flags.lowercase,
-        tokenize=flags.tokenize,
-        target_lang=texts.target_lang and languages.base(texts.target_lang),
+    options = ("paper_bleu", "chrf_plus_plus", "ter", "lowercase", "tokenize")
+    scorer = scores.Scorer(
+        found.reference_sets,
+        target_lang=found.target_lang,
+        **{name: getattr(flags, name) for name in options},
     )
+    (_, first), *others = found.systems
+    result = comparison.compare(found.systems, scorer) if others else scorer(first)
     print(result.to_json() if flags.json else result.summary())
+    if flags.sentence_scores:
+        with streams.open_output(flags.sentence_scores) as write:
+            write(comparison.sentence_scores(found, scorer))
 
 
-def _translate(flags: Flags, reading: ReadingConfig) -> _Texts:
+def _translate(flags: Flags, reading: ReadingConfig) -> Texts:
     options = check_decoding_flags(flags) | {"n_best": 1}
-    engine = formats.load(flags.model, reading.target_lang, insist=False)
-    reading = reading.falling_back_on(*engine.languages)
+    engines = []
+    for name in [flags.model, *_listed(flags, "against")]:
+        engines.append((name, formats.load(name, reading.target_lang, insist=False)))
+        reading = reading.falling_back_on(*engines[-1][1].languages)
     corpus = Corpus.load(_with_split(flags.data), **reading.to_dict())
     pairs = list(corpus)
     if not pairs:
         raise UserError(f"{corpus.name} holds no pairs, so there is nothing to score.")
-    job = Job(engine, options, flags.batch_size, split_sentences=False)
+    comparison.check_size(len(engines), len(pairs))
+    _check_outputs(flags, {"--data": corpus.files})
+    jobs = [
+        (name, Job(engine, options, flags.batch_size, split_sentences=False))
+        for name, engine in engines
+    ]
+    systems: list[texts.System] = []
+    for name, job in jobs:
+        with streams.open_output((not systems and flags.output) or os.devnull) as write:
+            systems.append((name, _translations(job, pairs, flags.batch_size)))
+            write(systems[-1][1])
+        _logger.info(f"{name} has translated {len(pairs):,} lines of {corpus.name}.")
+    target_lang = reading.target_lang or corpus.languages[1]
+    sources, targets = map(list, zip(*pairs, strict=True))
+    return Texts(systems, [targets], target_lang, sources)
+
+
+def _translations(job: Job, pairs: list[tuple[str, str]], batch_size: int) -> list[str]:
     hypotheses: list[str] = []
-    with contextlib.ExitStack() as stack:
-        if flags.output:
-            for path in corpus.files:
-                streams.check_is_not_input(flags.output, {"--data": path})
-            write = stack.enter_context(streams.open_output(flags.output))
-        total = len(pairs) if streams.can_show_progress(os.devnull) else None
-        with streams.progress(total) as advance:
-            for chunk in streams.chunks(pairs, flags.batch_size * _BATCHES_SORTED_TOGETHER):
-                hypotheses += [found[0].text for found in job.translate(pair[0] for pair in chunk)]
-                advance(len(chunk))
-        if flags.output:
-            write(hypotheses)
-    _logger.info(f"Translated {len(pairs):,} lines of {corpus.name}.")
-    target_lang = reading.target_lang or _language_of(flags.data.partition(",")[2])
-    return _Texts(hypotheses, [[target for _, target in pairs]], target_lang)
+    total = len(pairs) if streams.can_show_progress(os.devnull) else None
+    with streams.progress(total) as advance:
+        for chunk in streams.chunks(pairs, batch_size * _BATCHES_SORTED_TOGETHER):
+            hypotheses += [found[0].text for found in job.translate(pair[0] for pair in chunk)]
+            advance(len(chunk))
+    return hypotheses
 
 
 def _with_split(data: str) -> str:
@@ -117,53 +132,43 @@ def _with_split(data: str) -> str:
     return f"{data}:test" if named.is_name(data) and not has_split else data
 
 
-def _read(flags: Flags, reading: ReadingConfig) -> _Texts:
+def _read(flags: Flags, reading: ReadingConfig) -> Texts:
     for_models = {field.name for field in dataclasses.fields(DecodingConfig)}
     for_models |= {"output", "batch_size", *reading.to_dict()}
     for name in sorted(for_models - {"source_lang", "target_lang", "encoding"}):
         if flags.was_given(name):
             raise UserError(f"--{name} goes with --model and --data, not with --hypotheses.")
-    names = [flags.references] if Path(flags.references).exists() else flags.references.split(",")
+    names = {
+        "--hypotheses": [flags.hypotheses],
+        "--against": _listed(flags, "against"),
+        "--references": _listed(flags, "references"),
+    }
+    _check_outputs(flags, names)
+    versions: dict[str, list[texts.Version]] = {flag: [] for flag in names}
+    for flag, its_names in names.items():
+        for name in its_names:
+            with streams.open_input(name, flag) as stream:
+                role = "ref" if flag == "--references" else "hyp"
+                versions[flag] += texts.read(stream, streams.name_of(stream), role, reading)
+    systems = versions["--hypotheses"] + versions["--against"]
+    return texts.line_up(systems, versions["--references"], reading.target_lang)
+
+
+def _listed(flags: Flags, flag: str) -> list[str]:
+    if not (value := getattr(flags, flag)):
+        return []
+    names = [value] if Path(value).exists() else value.split(",")
     if not all(names):
-        raise UserError(f"--references={flags.references} has an empty name; give FILE[,FILE].")
-    hypotheses = _lines(flags.hypotheses, "--hypotheses", reading.encoding)
-    reference_sets = [_lines(name, "--references", reading.encoding) for name in names]
-    # Blank lines at the end count only as far as another file has text there. A blank last
-    # hypothesis is a translation, and must not shorten the test set.
-    texts = [hypotheses, *reference_sets]
-    count, longest = max(zip(map(_length, reference_sets), names, strict=True))
-    if not count:
-        raise UserError(f"{names[0]} holds no text, so there is nothing to score against.")
-    if len({len(lines) for lines in texts}) == 1:
-        count = max(map(_length, texts))
-    for name, lines in zip([flags.hypotheses, *names], texts, strict=True):
-        if not _length(lines) <= count <= len(lines):
-            raise UserError(
-                f"{'Standard input' if name == '-' else name} has {_length(lines)} lines but "
-                f"{longest} has {count}. Each hypothesis needs its reference on the same line; "
-                "look for one that is missing or broken in two."
-            )
-    target_lang = reading.target_lang or _language_of(names[0])
-    return _Texts(hypotheses[:count], [lines[:count] for lines in reference_sets], target_lang)
+        raise UserError(f"--{flag}={value} has an empty name; give NAME[,NAME].")
+    return names
 
 
-def _lines(name: str, flag: str, encoding: str | None) -> list[str]:
-    with streams.open_input(name, flag) as stream:
-        if {".sgm", ".sgml"} & set(_suffixes(name)[-1:]):
-            return [text for text, _ in Corpus.load(f"{name},{name}", encoding=encoding)]
-        return list(read_lines(stream, encoding=encoding, name=streams.name_of(stream)))
-
-
-def _length(lines: Sequence[str]) -> int:
-    """The number of the last line that has text."""
-    return max((number for number, line in enumerate(lines, 1) if line), default=0)
-
-
-def _suffixes(name: str) -> list[str]:
-    return [suffix for suffix in Path(name.lower()).suffixes if suffix not in SUFFIXES]
-
-
-def _language_of(name: str) -> str | None:
-    """The language that a file's ending names, as in `test.de`, `test.de.gz` or `ref.de.sgm`."""
-    endings = [suffix for suffix in _suffixes(name) if suffix not in (".txt", ".sgm", ".sgml")]
-    return languages.known(endings[-1][1:]) if endings else None
+def _check_outputs(flags: Flags, inputs: Mapping[str, Sequence[str | Path]]) -> None:
+    outputs = {f"--{name}": getattr(flags, name) for name in ("output", "sentence_scores")}
+    outputs = {flag: name for flag, name in outputs.items() if name}
+    if len({Path(name).resolve() for name in outputs.values()}) < len(outputs):
+        raise UserError("--output and --sentence_scores are the same file; give two.")
+    for (flag, name), (other, paths) in itertools.product(outputs.items(), inputs.items()):
+        files = [path for path in map(Path, paths) if path.is_file()]
+        if Path(name).is_file() and any(path.samefile(name) for path in files):
+            raise UserError(f"{flag}={name} is the same file as {other}; write to another file.")

@@ -32,6 +32,7 @@ class Flags:
         self._displaces: dict[str, Collection[str]] = {}
         self._rivals: dict[str, Collection[str]] = {}
         self._layer_of: dict[str, str] = {}
+        self._if_twice: dict[str, str] = {}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._values:
@@ -47,8 +48,12 @@ class Flags:
         *,
         choices: Sequence[str] | None = None,
         required: bool = False,
+        if_twice: str | None = None,
     ) -> None:
-        """Adds a flag of kind `str`, `int`, `float`, `bool` or `list` (a repeatable string)."""
+        """Adds a flag of kind `str`, `int`, `float`, `bool` or `list` (a repeatable string).
+
+        `if_twice` is the advice for someone who gives it twice, expecting both values to count.
+        """
         where: dict[str, Any] = {"flag_values": self._values, "module_name": __name__}
         definers: dict[type, Any] = {
             str: absl.DEFINE_string,
@@ -63,6 +68,8 @@ class Flags:
             definers[kind](name, default, help, **where)
         if required:
             self._required.append(name)
+        if if_twice:
+            self._if_twice[name] = if_twice
 
     def define_settings(self, settings: type[Settings], *, without: Collection[str] = ()) -> None:
         """Adds a flag for each field of a settings class."""
@@ -114,8 +121,15 @@ class Flags:
                         f"--{other} is overruled by {argument} in {layer}, which comes later. "
                         "Put --flagfile first to keep it."
                     )
+                elif self._layer_of[other] == layer:
+                    logger.warning(f"--{other} is overruled by {argument}{where}; give only one.")
                 self._values[other].unparse()
                 del self._layer_of[other]
+            if self.was_given(name) and name in self._if_twice:
+                logger.warning(
+                    f"--{name} is given twice{where}, and only the last counts: {argument}. "
+                    f"{self._if_twice[name]}"
+                )
             try:
                 self._values(["", argument])
             except absl.Error as error:

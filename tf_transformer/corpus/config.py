@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Self
 
-from tf_transformer.corpus import languages
 from tf_transformer.errors import UserError
 from tf_transformer.settings import Settings, setting
+from tf_transformer.text import languages
 from tf_transformer.text.encodings import check_encoding
 
 
@@ -34,6 +34,7 @@ class ReadingConfig(Settings):
         "Whether quotes in a table wrap cells, as in spreadsheets, or are all part of the text.",
         choices=("auto", "spreadsheet", "none"),
     )
+    sheet: str | None = setting(None, "A workbook's sheet, if several hold pairs.")
     encoding: str | None = setting(
         None, "The files' encoding, if it is not UTF-8, UTF-16 or Windows-1252."
     )
@@ -49,13 +50,16 @@ class ReadingConfig(Settings):
                 f"source_column and target_column must differ, but both are {self.source_column}."
             )
 
+    @property
+    def languages(self) -> tuple[str | None, str | None]:
+        return self.source_lang, self.target_lang
+
     def falling_back_on(self, source_lang: str | None, target_lang: str | None) -> Self:
         """With a model's language for each side that has none, unless the other side names it."""
-        source, target = self.source_lang, self.target_lang
-        if source and target_lang and languages.tag(source) == languages.tag(target_lang):
-            return self
-        if target and source_lang and languages.tag(target) == languages.tag(source_lang):
-            return self
+        source, target = self.languages
+        for ours, theirs in (source, target_lang), (target, source_lang):
+            if ours and theirs and languages.tag(ours) == languages.tag(theirs):
+                return self
         return self.replace(source_lang=source or source_lang, target_lang=target or target_lang)
 
 
@@ -64,6 +68,7 @@ class CleaningConfig(Settings):
     """Which pairs training leaves out."""
 
     drop_undecodable: bool = setting(True, "Drop pairs with a byte that cannot be decoded.")
+    drop_replacement_character: bool = setting(False, "Count U+FFFD in a file as such a byte.")
     drop_empty: bool = setting(True, "Drop pairs with an empty side.")
     drop_too_long: bool = setting(True, "Drop pairs with a side longer than max_characters.")
     max_characters: int = setting(1000, "Most characters in a side of a pair.", minimum=1)
@@ -74,3 +79,4 @@ class CleaningConfig(Settings):
     drop_copies: bool = setting(True, "Drop pairs whose target is a copy of the source.")
     drop_duplicates: bool = setting(True, "Drop pairs that have occurred before.")
     drop_overlap: bool = setting(True, "Drop pairs whose source is in the validation or test set.")
+    drop_wrong_language: bool = setting(False, "Drop pairs with a side in another language.")

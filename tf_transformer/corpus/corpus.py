@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from tf_transformer.corpus import sources
 from tf_transformer.corpus.config import ReadingConfig
-from tf_transformer.corpus.reader import PairsReader, Reader, Row
+from tf_transformer.corpus.reader import Reader, Row, Unfinished, of_pairs
 from tf_transformer.errors import UserError
 from tf_transformer.files import PathLike
 from tf_transformer.text.lines import clean, is_damaged, warn_of_damage
@@ -18,13 +18,14 @@ from tf_transformer.text.lines import clean, is_damaged, warn_of_damage
 class Corpus:
     """Yields `(source, target)` pairs of clean NFC text, streamed and unfiltered.
 
-    Make one with `load` or `from_pairs`. `name` is what messages call it.
+    Only untranslated and fuzzy units are left out. Make one with `load` or `from_pairs`.
+    `name` is what messages call it.
     """
 
     def __init__(self, readers: Sequence[Reader]) -> None:
         self.name = " + ".join(reader.name for reader in readers)
         self._readers = readers
-        self._stamps = {path: _stamp(path) for reader in readers for path in reader.files()}
+        self._stamps = {path: _stamp(path) for reader in readers for path in reader.files}
         self._keep: bytes | None = None  # For each row, whether it belongs to this corpus.
         self._length: int | None = None
         self._warned = False
@@ -59,26 +60,30 @@ class Corpus:
             if len(sides) != 2 or not all(isinstance(side, str) for side in sides):
                 raise UserError(f"Pair {number} must be two strings, not {pair!r:.100}.")
             checked.append((sides[0], sides[1]))
-        return cls([PairsReader(checked, name)])
+        return cls([of_pairs(checked, name, (None, None))])
 
     def __iter__(self) -> Iterator[tuple[str, str]]:
         count = 0
-        for reader, (number, source, target) in self._rows():
-            if not self._warned and (is_damaged(source) or is_damaged(target)):
+        for reader, (number, raw_source, raw_target) in self._rows():
+            if type(raw_target) is Unfinished or type(raw_source) is Unfinished:
+                continue
+            source, target = clean(raw_source), clean(raw_target)
+            suspect = not self._warned and ("\ufffd" in source or "\ufffd" in target)
+            if suspect and is_damaged(raw_source + raw_target):
                 self._warned = True
                 warn_of_damage(reader.name, number)
             count += 1
-            yield clean(source), clean(target)
+            yield source, target
         self._length = count
 
     def __len__(self) -> int:
         """The number of pairs. The first call reads the corpus, unless a pass has ended before."""
         if self._length is None:
-            self._length = sum(1 for _ in self._rows())
+            self._length = sum(1 for _ in self._finished())
         return self._length
 
     def __bool__(self) -> bool:
-        return next(self._rows(), None) is not None
+        return next(self._finished(), None) is not None
 
     def __repr__(self) -> str:
         return f"<Corpus {self.name}>"
@@ -87,6 +92,14 @@ class Corpus:
     def files(self) -> list[Path]:
         """The files that it is read from."""
         return list(self._stamps)
+
+    @property
+    def languages(self) -> tuple[str | None, str | None]:
+        """Those of source and target, as far as the first data or the caller has named them."""
+        return self._readers[0].sides[0].language, self._readers[0].sides[1].language
+
+    def _finished(self) -> Iterator[Row]:
+        return (row for _, row in self._rows() if Unfinished not in map(type, row))
 
     def _rows(self) -> Iterator[tuple[Reader, Row]]:
         if self._keep is not None:

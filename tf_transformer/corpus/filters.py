@@ -1,23 +1,30 @@
 """The reasons to drop a pair, and the tests for those that one pair shows by itself."""
 
-import enum
+import itertools
 import re
+from collections.abc import Iterator
 
 from tf_transformer.corpus.config import CleaningConfig
+from tf_transformer.corpus.corpus import Corpus
+from tf_transformer.errors import UserError
+from tf_transformer.text import languages
 
+# Each reason in words, with the way to keep its pairs. A pair counts under the first that applies.
+WORDS = {
+    "untranslated": "not translated into this language",
+    "fuzzy": "marked as fuzzy or in need of review",
+    "undecodable": "undecodable bytes (--nodrop_undecodable keeps them)",
+    "empty": "empty side (--nodrop_empty keeps them)",
+    "too_long": "too long (--nodrop_too_long keeps them)",
+    "length_ratio": "length ratio (--nodrop_length_ratio keeps them)",
+    "copy": "copy of the source (--nodrop_copies keeps them)",
+    "overlap": "also in the validation or test set (--nodrop_overlap keeps them)",
+    "duplicate": "duplicate (--nodrop_duplicates keeps them)",
+    "wrong_language": "in another language (--drop_wrong_language)",
+    "unlikely": "unlikely to be a translation (--filter_model)",
+}
 
-class Reason(enum.IntEnum):
-    """A pair is counted under the first that applies."""
-
-    UNDECODABLE = 1
-    EMPTY = 2
-    TOO_LONG = 3
-    LENGTH_RATIO = 4
-    COPY = 5
-    OVERLAP = 6
-    DUPLICATE = 7
-
-
+_LANGUAGE_ODDS = 0.1
 # Added to both lengths, because short sentences differ by large factors: "Go." "Mach dich auf!"
 _SLACK = 10
 # A Chinese character, a kana or a Hangul syllable says about as much as three letters.
@@ -25,23 +32,46 @@ _DENSE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff\U0002
 _DENSE_WEIGHT = 3
 
 
-def fault(source: str, target: str, cleaning: CleaningConfig) -> Reason | None:
+def fault(source: str, target: str, cleaning: CleaningConfig) -> str | None:
     """Lengths are in characters, not words, since many languages have no spaces."""
     if cleaning.drop_empty and not (source and target):
-        return Reason.EMPTY
+        return "empty"
     lengths = len(source), len(target)
     if cleaning.drop_too_long and max(lengths) > cleaning.max_characters:
-        return Reason.TOO_LONG
+        return "too_long"
     if (
         cleaning.drop_length_ratio
         and min(lengths)  # An empty side that got this far is wanted.
         and _ratio(*lengths) > cleaning.max_length_ratio
         and _ratio(_weight(source), _weight(target)) > cleaning.max_length_ratio
     ):
-        return Reason.LENGTH_RATIO
+        return "length_ratio"
     if cleaning.drop_copies and source and source == target:
-        return Reason.COPY
+        return "copy"
     return None
+
+
+def in_wrong_language(corpus: Corpus) -> Iterator[bool]:
+    """For each pair, whether py3langid finds a side far likelier to be in another language."""
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    expected = []
+    for side, language in enumerate(corpus.languages):
+        if not language:  # Then it is what most of the text is in.
+            found = [identifier.classify(pair[side])[0] for pair in itertools.islice(corpus, 1000)]
+            language = max(found, key=found.count, default="en")
+        fitting = [
+            one for one in identifier.labels if languages.base(one) == languages.base(language)
+        ]
+        if not fitting:
+            raise UserError(
+                f"The language identifier lacks {language}; leave out --drop_wrong_language."
+            )
+        expected += fitting[:1]
+    for pair in corpus:
+        ranks = zip(map(identifier.rank, pair), expected, strict=True)
+        yield any(dict(rank)[label] < _LANGUAGE_ODDS * rank[0][1] for rank, label in ranks)
 
 
 def _ratio(one: int, other: int) -> float:

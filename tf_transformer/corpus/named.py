@@ -1,10 +1,10 @@
 """Corpora that are asked for by name: `demo`, `multi30k`, `wmt14`, `cmudict` and any of TFDS."""
 
-from tf_transformer.corpus import demo, languages, multi30k, pronunciations, tfds
-from tf_transformer.corpus.aligned import AlignedReader
+from tf_transformer.corpus import aligned, demo, multi30k, pronunciations, tfds
 from tf_transformer.corpus.config import ReadingConfig
-from tf_transformer.corpus.reader import PairsReader, Reader, TextFile
+from tf_transformer.corpus.reader import Reader, TextFile, of_pairs
 from tf_transformer.errors import UserError
+from tf_transformer.text import languages
 
 NAMES = ("demo", "multi30k", "wmt14", "cmudict")
 SPLITS = ("train", "validation", "test")
@@ -26,21 +26,19 @@ def is_name(data: str) -> bool:
 def open_named(data: str, reading: ReadingConfig) -> Reader:
     name, dataset, split = _parse(data)
     if name == "tfds":
-        return tfds.TfdsReader(data, dataset, split, reading)
+        return tfds.reader(data, dataset, split, reading)
     if name == "cmudict":
-        return PairsReader(pronunciations.splits()[split], data)
+        return of_pairs(pronunciations.splits()[split], data, (None, None))
     direction = _direction(name, reading)
     if name == "demo":
         pairs = demo.splits()[split]
         pairs = pairs if direction == ("en", "de") else [(de, en) for en, de in pairs]
-        return PairsReader(pairs, f"{data} (synthetic)")
+        return of_pairs(pairs, f"{data} (synthetic)", direction)
     if name == "wmt14":
         wanted = ReadingConfig(source_lang=direction[0], target_lang=direction[1])
-        return tfds.TfdsReader(data, dataset, split, wanted)
-    paths = multi30k.paths(split, direction)
-    reader = AlignedReader(*(TextFile(path, ReadingConfig()) for path in paths))
-    reader.name = data
-    return reader
+        return tfds.reader(data, dataset, split, wanted)
+    source, target = (TextFile(path, ReadingConfig()) for path in multi30k.paths(split, direction))
+    return aligned.reader(source, target, reading)._replace(name=data)
 
 
 def disk_needed(data: str) -> dict[str, int]:
@@ -70,10 +68,9 @@ def _parse(data: str) -> tuple[str, str, str]:
 
 
 def _direction(name: str, reading: ReadingConfig) -> tuple[str, str]:
-    wanted = [lang and languages.base(lang) for lang in (reading.source_lang, reading.target_lang)]
-    for source, target in (("en", "de"), ("de", "en")):
-        if wanted[0] in (None, "", source) and wanted[1] in (None, "", target):
-            return source, target
+    for direction in ("en", "de"), ("de", "en"):
+        if languages.fit(reading.languages, direction):
+            return direction
     raise UserError(
         f"{name} is English and German; give --source_lang=en --target_lang=de, or the reverse."
     )

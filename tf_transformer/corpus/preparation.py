@@ -7,23 +7,26 @@ and the rest is worked out on those arrays.
 import array
 import dataclasses
 import hashlib
+import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from tf_transformer.corpus.config import CleaningConfig
 from tf_transformer.corpus.corpus import Corpus
-from tf_transformer.corpus.filters import Reason, fault
-from tf_transformer.corpus.report import Bin, Example, Report
+from tf_transformer.corpus.filters import WORDS, fault, in_wrong_language
+from tf_transformer.corpus.reader import Unfinished
+from tf_transformer.corpus.report import Bin, Example, Reading, Report
 from tf_transformer.errors import UserError
 from tf_transformer.text.lines import clean, is_damaged
 
 logger = logging.getLogger(__name__)
 
-# Verdicts beside the `Reason`s.
+# A pair's verdict is one of these numbers.
 _KEPT = 0
-_HELD_OUT = len(Reason) + 1
+_DROPPED = {reason: number for number, reason in enumerate(WORDS, 1)}
+_HELD_OUT = len(WORDS) + 1
 
 _PROGRESS_PAIRS = 1_000_000
 _EXAMPLES = 3
@@ -49,17 +52,26 @@ def prepare(
     exclude: Iterable[Iterable[tuple[str, str]]] = (),
     hold_out: bool = False,
     seed: int = 0,
+    judge: Callable[[Corpus], Iterable[bool]] | None = None,
 ) -> Prepared:
     """Drops the pairs that `cleaning` rules out, and counts them.
 
     `exclude` holds the validation and test sets, whose sources must not be trained on. With
     `hold_out`, a validation set is drawn from the kept pairs: a twentieth, and 1,000 at most.
+    `judge` says of each pair that is left whether it is unlikely, as `ModelFilter` does.
     """
     cleaning = cleaning or CleaningConfig()
     excluded = {source for other in exclude for source, _ in other if source}
-    verdicts, digests, lengths = _survey(corpus, cleaning, excluded)
+    readings = Reading.of(corpus)
+    verdicts, digests, lengths, replaced = _survey(corpus, cleaning, excluded)
     if cleaning.drop_duplicates:
-        verdicts[_repeats(digests, verdicts == _KEPT)] = Reason.DUPLICATE
+        verdicts[_repeats(digests, verdicts == _KEPT)] = _DROPPED["duplicate"]
+    slow = {"wrong_language": cleaning.drop_wrong_language and in_wrong_language, "unlikely": judge}
+    for reason, test in slow.items():
+        if test:
+            left = verdicts == _KEPT
+            failed = np.fromiter(test(corpus._select(left.tobytes())), bool)
+            verdicts[np.flatnonzero(left)[failed]] = _DROPPED[reason]
     if hold_out:
         _hold_out(verdicts, digests[:, 0], seed, corpus.name)
     examples, held_out = _collect(corpus, verdicts)
@@ -70,10 +82,22 @@ def prepare(
         read=len(verdicts),
         kept=counts[_KEPT],
         held_out=counts[_HELD_OUT],
-        dropped={reason.name.lower(): counts[reason] for reason in Reason},
+        dropped={reason: counts[number] for reason, number in _DROPPED.items()},
         examples=examples,
         lengths=_histogram(lengths[kept]),
+        readings=readings,
+        replacement_characters=int(kept[replaced].sum()),
     )
+    for one in filter(lambda one: one.looks, readings):
+        logger.warning(
+            f"{one.data} looks {' and '.join(one.looks)}, and a model will write so too. "
+            "Train on plain text if you have it."
+        )
+    if report.replacement_characters:
+        logger.warning(
+            f"{report.replacement_characters:,} of the kept pairs hold the replacement character "
+            "U+FFFD, where a letter was lost before. --drop_replacement_character drops them."
+        )
     return Prepared(
         train=corpus._select(kept.tobytes()),
         validation=Corpus.from_pairs(held_out, f"held out of {corpus.name}") if hold_out else None,
@@ -84,22 +108,22 @@ def prepare(
 
 def _survey(
     corpus: Corpus, cleaning: CleaningConfig, excluded: set[str]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Verdicts [pairs], and the digests and lengths of source and target [pairs, 2]."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
+    """Verdicts [pairs], both sides' digests and lengths [pairs, 2], and the pairs with U+FFFD."""
     verdicts, digests, lengths = bytearray(), bytearray(), array.array("I")
+    replaced = []
     for _, (_, raw_source, raw_target) in corpus._rows():
         source, target = clean(raw_source), clean(raw_target)
-        if (
-            ("\ufffd" in source or "\ufffd" in target)
-            and cleaning.drop_undecodable
-            and is_damaged(raw_source + raw_target)
-        ):
-            reason: Reason | None = Reason.UNDECODABLE
-        else:
-            reason = fault(source, target, cleaning)
-        if not reason and cleaning.drop_overlap and source in excluded:
-            reason = Reason.OVERLAP
-        verdicts.append(reason or _KEPT)
+        reason = fault(source, target, cleaning)
+        if "\ufffd" in source or "\ufffd" in target:
+            replaced.append(len(verdicts))
+            damaged = cleaning.drop_undecodable and is_damaged(raw_source + raw_target)
+            reason = "undecodable" if damaged or cleaning.drop_replacement_character else reason
+        if type(raw_target) is Unfinished or type(raw_source) is Unfinished:
+            reason = "fuzzy" if source and target else "untranslated"
+        elif not reason and cleaning.drop_overlap and source in excluded:
+            reason = "overlap"
+        verdicts.append(_DROPPED[reason] if reason else _KEPT)
         digests += hashlib.blake2b(source.encode(), digest_size=8).digest()
         digests += hashlib.blake2b(target.encode(), digest_size=8).digest()
         lengths.extend((len(source), len(target)))
@@ -109,6 +133,7 @@ def _survey(
         np.frombuffer(verdicts, np.uint8),
         np.frombuffer(digests, "<u8").reshape(-1, 2),
         np.frombuffer(lengths, np.uint32).reshape(-1, 2),
+        replaced,
     )
 
 
@@ -126,7 +151,7 @@ def _hold_out(verdicts: np.ndarray, sources: np.ndarray, seed: int, name: str) -
     distinct, first = np.unique(sources[kept], return_index=True)
     if len(distinct) < 2:
         counts = np.bincount(verdicts, minlength=_HELD_OUT)
-        dropped = [f"{counts[why]:,} {why.name.lower()}" for why in Reason if counts[why]]
+        dropped = [f"{counts[n]:,} {reason}" for reason, n in _DROPPED.items() if counts[n]]
         raise UserError(
             f"{name} is too small to hold out a validation set: {len(kept):,} of its "
             f"{len(verdicts):,} pairs are left after cleaning (dropped: "
@@ -136,7 +161,7 @@ def _hold_out(verdicts: np.ndarray, sources: np.ndarray, seed: int, name: str) -
     # Not NumPy's generators, whose streams may change with a release while a run is resumable.
     lots = np.frombuffer(hashlib.shake_128(b"%d" % seed).digest(8 * len(distinct)), "<u8")
     drawn = np.argpartition(lots, size - 1)[:size]
-    verdicts[kept[np.isin(sources[kept], distinct[drawn])]] = Reason.OVERLAP
+    verdicts[kept[np.isin(sources[kept], distinct[drawn])]] = _DROPPED["overlap"]
     verdicts[kept[first[drawn]]] = _HELD_OUT
 
 
@@ -145,9 +170,9 @@ def _collect(
 ) -> tuple[dict[str, list[Example]], list[tuple[str, str]]]:
     """Reads as far as is needed for the text of the examples and of the held-out pairs."""
     wanted = verdicts == _HELD_OUT
-    for reason in Reason:
-        wanted[np.flatnonzero(verdicts == reason)[:_EXAMPLES]] = True
-    examples: dict[str, list[Example]] = {reason.name.lower(): [] for reason in Reason}
+    for number in _DROPPED.values():
+        wanted[np.flatnonzero(verdicts == number)[:_EXAMPLES]] = True
+    examples: dict[str, list[Example]] = {reason: [] for reason in WORDS}
     held_out = []
     rows = corpus._select(wanted.tobytes())._rows()
     for verdict, (reader, (line, *sides)) in zip(verdicts[wanted].tolist(), rows, strict=False):
@@ -156,22 +181,15 @@ def _collect(
             held_out.append((source, target))
         else:
             example = Example(reader.name, line, source[:_EXAMPLE_LENGTH], target[:_EXAMPLE_LENGTH])
-            examples[Reason(verdict).name.lower()].append(example)
+            examples[list(WORDS)[verdict - 1]].append(example)
     return examples, held_out
 
 
 def _histogram(lengths: np.ndarray) -> list[Bin]:
-    if not len(lengths):
-        return []
+    """Bins that double in width, from the shortest side to the longest."""
+    edges = [-1, *(2**power for power in range(4, 32))]
     return [
-        Bin(low, high, *((lengths >= low) & (lengths <= high)).sum(axis=0).tolist())
-        for low, high in _doubling_ranges(int(lengths.max()))
-        if high >= lengths.min()
+        Bin(low + 1, high, *((lengths > low) & (lengths <= high)).sum(axis=0).tolist())
+        for low, high in itertools.pairwise(edges)
+        if len(lengths) and low < lengths.max() and high >= lengths.min()
     ]
-
-
-def _doubling_ranges(longest: int) -> Iterator[tuple[int, int]]:
-    low, high = 0, 16
-    while low <= longest:
-        yield low, high
-        low, high = high + 1, 2 * high

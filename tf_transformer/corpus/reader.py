@@ -1,61 +1,124 @@
-"""What every form of corpus provides."""
+"""What every form of corpus provides, and the files that it is read from."""
 
-import abc
-from collections.abc import Iterator, Sequence
+import contextlib
+import functools
+import importlib
+import re
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 from tf_transformer.corpus.config import ReadingConfig
-from tf_transformer.text import compression, encodings, lines
+from tf_transformer.errors import UserError
+from tf_transformer.text import encodings, lines
 
 # The line (or, without lines, the pair's number), the source and the target, not cleaned yet.
 Row = tuple[int, str, str]
 
+# XML and PO declare their encoding. An editor that saves them as Unicode or Windows-1252 leaves
+# the declaration as it was, so of those the bytes are believed instead.
+_DECLARED = re.compile(
+    rb"""(?:\A\s*<\?xml[^>]*encoding\s*=\s*["']|\n"Content-Type:.*charset=)([\w.-]+)"""
+)
+_UNRELIABLE = re.compile(r"utf.*|.*ascii|.*1252|iso.?8859.1|latin.?1", re.I)
+_START = 16384
 
-class Reader(abc.ABC):
-    """One corpus in one form."""
+
+class Unfinished(str):
+    """A side that is counted, but never learned or scored: fuzzy, or if empty, untranslated."""
+
+
+class Side(NamedTuple):
+    """Where in the data a side is, in words, and its language if the data names it."""
+
+    place: str
+    language: str | None = None
+
+
+class Reader(NamedTuple):
+    """One corpus in one form. Each call of `rows` starts a pass over it."""
 
     name: str
-
-    @abc.abstractmethod
-    def rows(self) -> Iterator[Row]:
-        """Starts a pass over the corpus."""
-
-    def files(self) -> Sequence[Path]:
-        """The user's files that the rows come from."""
-        return ()
+    rows: Callable[[], Iterator[Row]]
+    sides: Sequence[Side]
+    files: Sequence[Path] = ()
 
 
-class PairsReader(Reader):
-    """Pairs held in memory."""
-
-    def __init__(self, pairs: Sequence[tuple[str, str]], name: str) -> None:
-        self.name = name
-        self._pairs = pairs
-
-    def rows(self) -> Iterator[Row]:
-        return ((number, *pair) for number, pair in enumerate(self._pairs, 1))
+def of_pairs(pairs: Sequence[Sequence[str]], name: str, languages: Sequence[str | None]) -> Reader:
+    rows = [(number, source, target) for number, (source, target) in enumerate(pairs, 1)]
+    return Reader(name, rows.__iter__, [Side("", language) for language in languages])
 
 
 class TextFile:
-    """A file that is read many times, and gives its notice of encoding once."""
+    """A file, or a `member` of a zip file, that is read many times but remarked on once."""
 
-    def __init__(self, path: Path, reading: ReadingConfig) -> None:
-        self.name = str(path)
+    def __init__(
+        self, path: Path, reading: ReadingConfig, name: str = "", member: str = ""
+    ) -> None:
+        self.name = name or str(path)
         self.path = path.absolute()  # The working directory may change between passes.
-        packed = path.suffix.lower() in compression.SUFFIXES
-        self.suffix = (Path(path.stem) if packed else path).suffix.lower()
-        self._encoding = reading.encoding
+        inner = Path((member or path.name).lower())
+        self.suffix = (Path(inner.stem) if inner.suffix in encodings.COMPRESSED else inner).suffix
+        self._member, self._given_encoding = member, reading.encoding
         self._noticed: set[str] = set()
 
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        path = zipfile.Path(self.path, self._member) if self._member else self.path
+        with path.open("rb") as stream:
+            yield stream
+
     def lines(self) -> Iterator[str]:
-        """Lines that are not cleaned yet."""
-        return lines.read_raw_lines(self.path, self.name, self._encoding, noticed=self._noticed)
+        """Lines that are not cleaned yet. Old Macs end them with CR, but break a cell with LF."""
+        mac = (
+            len(re.findall("\r(?![\r\n])", self.start))
+            >= lines.MANY_RETURNS * self.start.count("\n")
+            > 0
+        )
+        with self.open() as stream:
+            yield from lines.read_raw_lines(
+                stream,
+                self.name,
+                self._encoding,
+                noticed=self._noticed,
+                returns_end_lines=mac or None,
+            )
 
     def text(self) -> Iterator[str]:
         """Chunks of any length."""
-        return encodings.read_text(self.path, self.name, self._encoding, self._noticed)
+        with self.open() as stream:
+            yield from encodings.read_text(stream, self.name, self._encoding, self._noticed)
 
+    @functools.cached_property
     def start(self) -> str:
         """The first characters that are not white space, by which a format is recognised."""
-        starts = (chunk.lstrip("\ufeff \t\r\n")[:4096] for chunk in self.text())
-        return next(filter(None, starts), "")
+        start = ""
+        for chunk in self.text():
+            if len(start := (start + chunk).lstrip("\ufeff \t\r\n")) >= _START:
+                break
+        return start[:_START]
+
+    @functools.cached_property
+    def _encoding(self) -> str | None:
+        with self.open() as stream, contextlib.suppress(UserError):
+            found = _DECLARED.search(next(encodings.read_bytes(stream, self.name), b"")[:_START])
+            if found and not self._given_encoding and not _UNRELIABLE.fullmatch(found[1].decode()):
+                encodings.check_encoding(found[1].decode())
+                return found[1].decode()
+        return self._given_encoding
+
+
+@contextlib.contextmanager
+def library(module: str, extra: str, file: TextFile) -> Iterator[Any]:
+    """Yields the optional module that reads `file`, and explains its failures."""
+    try:
+        yield importlib.import_module(module)
+    except ImportError:
+        raise UserError(
+            f"{file.name} needs {module}: pip install 'tf-transformer[{extra}]'"
+        ) from None
+    except Exception as error:  # A library's errors share no base class.
+        raise UserError(
+            f"{file.name} is damaged or not {extra} ({error}); save it again."
+        ) from None

@@ -1,22 +1,65 @@
 """What cleaning did to a corpus, for people and for programs."""
 
 import dataclasses
+import itertools
 import re
 from typing import Any
 
-from tf_transformer.corpus.filters import Reason
+from tf_transformer.corpus.corpus import Corpus
+from tf_transformer.corpus.filters import WORDS
+from tf_transformer.corpus.reader import Unfinished
+from tf_transformer.text.lines import clean
 
-_WORDS = {
-    Reason.UNDECODABLE: ("undecodable bytes", "drop_undecodable"),
-    Reason.EMPTY: ("empty side", "drop_empty"),
-    Reason.TOO_LONG: ("too long", "drop_too_long"),
-    Reason.LENGTH_RATIO: ("length ratio", "drop_length_ratio"),
-    Reason.COPY: ("copy of the source", "drop_copies"),
-    Reason.OVERLAP: ("also in the validation or test set", "drop_overlap"),
-    Reason.DUPLICATE: ("duplicate", "drop_duplicates"),
-}
 _BAR = 24
 _EXCERPT = 40
+# Signs of text that was prepared for another tool, and the share of sentences that shows each.
+_PREPARED = {
+    "tokenised": (re.compile(r"\w [.,](?: |$)"), 0.5),
+    "escaped": (re.compile(r"&(?:apos|quot|amp|lt|gt|#\d+);"), 0.02),
+    "cut into subwords": (re.compile(r"\w@@ |▁"), 0.1),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How one piece of data was read. Each field after `data` has the source's and the target's."""
+
+    data: str
+    columns: list[str]
+    languages: list[str | None]
+    first_pair: list[str]
+    looks: list[str]  # Of either side: "tokenised", "escaped" or "cut into subwords".
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> list["Reading"]:
+        readings = []
+        for name, rows, sides, _ in corpus._readers:
+            finished = (row[1:] for row in rows() if Unfinished not in map(type, row))
+            texts = list(zip(*itertools.islice(finished, 300), strict=True))
+            looks = [
+                look
+                for look, (sign, share) in _PREPARED.items()
+                if any(sum(map(bool, map(sign.search, side))) > share * len(side) for side in texts)
+            ]
+            first = [clean(side[0])[:300] for side in texts]
+            readings.append(
+                cls(
+                    name,
+                    [one.place for one in sides],
+                    [one.language for one in sides],
+                    first,
+                    looks,
+                )
+            )
+        return readings
+
+    def summary(self) -> str:
+        lines = [f"{self.data} is read from {' to '.join(one or '?' for one in self.languages)}:"]
+        for role, column, text in zip(
+            ("source", "target"), self.columns, self.first_pair, strict=False
+        ):
+            lines.append(f"  {role}{column and f', {column}'}: {_excerpt(text, 2 * _EXCERPT)}")
+        return "\n".join(lines)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +93,8 @@ class Report:
     dropped: dict[str, int]
     examples: dict[str, list[Example]]
     lengths: list[Bin]
+    readings: list[Reading]
+    replacement_characters: int  # Kept pairs that hold U+FFFD.
 
     def to_json(self) -> dict[str, Any]:
         """The report as plain values, ready for `json.dumps`."""
@@ -58,14 +103,14 @@ class Report:
     def summary(self) -> str:
         dropped = sum(self.dropped.values())
         held_out = f", {self.held_out:,} held out for validation" if self.held_out else ""
-        lines = [
+        lines = [one.summary() for one in self.readings] + [
             f"{self.data}: {self.read:,} pairs read, {self.kept:,} kept{held_out}, "
             f"{dropped:,} dropped"
         ]
-        for reason, (words, switch) in _WORDS.items():
-            if count := self.dropped[reason.name.lower()]:
-                lines.append(f"  {count:>9,}  {words} (--no{switch} keeps them)")
-                lines += [" " * 13 + self._show(one) for one in self.examples[reason.name.lower()]]
+        for reason, words in WORDS.items():
+            if count := self.dropped[reason]:
+                lines.append(f"  {count:>9,}  {words}")
+                lines += [" " * 13 + self._show(one) for one in self.examples[reason]]
         return "\n".join(lines + self._histogram())
 
     def _show(self, example: Example) -> str:
@@ -87,5 +132,5 @@ class Report:
         return rows
 
 
-def _excerpt(text: str) -> str:
-    return f'"{text}"' if len(text) <= _EXCERPT else f'"{text[: _EXCERPT - 3]}..."'
+def _excerpt(text: str, most: int = _EXCERPT) -> str:
+    return f'"{text}"' if len(text) <= most else f'"{text[: most - 3]}..."'

@@ -1,37 +1,135 @@
 """From a DATA string to the reader for it, and to its size."""
 
 import difflib
-import logging
+import functools
 import os
 import re
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tf_transformer.corpus import download, languages, named, sgml, tmx
-from tf_transformer.corpus.aligned import AlignedReader
+from tf_transformer.corpus import (
+    aligned,
+    columns,
+    delimited,
+    download,
+    markup,
+    memories,
+    named,
+    records,
+    units,
+    wmt,
+)
 from tf_transformer.corpus.config import ReadingConfig
-from tf_transformer.corpus.json_lines import JsonLinesReader
-from tf_transformer.corpus.reader import Reader, TextFile
-from tf_transformer.corpus.tables import TableReader
+from tf_transformer.corpus.reader import Reader, Side, TextFile, Unfinished
 from tf_transformer.errors import UserError
-from tf_transformer.text import compression
-
-logger = logging.getLogger(__name__)
+from tf_transformer.text import languages
+from tf_transformer.text.encodings import COMPRESSED
 
 FORMS = (
     "Data is SOURCE_FILE,TARGET_FILE, one file that holds both sides, or a name: "
     f"{', '.join(named.NAMES)} or tfds:NAME/CONFIG:SPLIT."
 )
 
+BINARY = (".zip", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
+
+_JSON = (".jsonl", ".ndjson", ".json")
 _JSON_START = re.compile(r'\{\s*"[^"]*"\s*:|\[\s*\{\s*"')
-_BOTH_SIDES = (".tsv", ".csv", ".jsonl", ".ndjson", ".tmx")
+_PO_START = re.compile(r'(?:#.*+\s*+)*+msg(?:id|ctxt)\s+"')
+_UNITS = {
+    "tmx": memories.tmx_units,
+    "xliff": memories.xliff_units,
+    "po": memories.po_units,
+    "dataset": wmt.xml_units,
+}
+_BESIDE_THE_DATA = re.compile(r"(?:^|/)(?:[._]|readme|licen[sc]e|info\b)|/$", re.I)
 
 
 def open_data(data: str, reading: ReadingConfig) -> Reader:
     if _is_named(data):
         return named.open_named(data, reading)
     files = [TextFile(path, reading) for path in _paths(data)]
-    return _open_one(files[0], reading) if len(files) == 1 else _open_two(files, reading)
+    if files[1:] and any(
+        holds_both_sides(file) for file in files if file.suffix in _JSON or form(file) != "json"
+    ):
+        raise UserError(
+            f"{data} would pair the lines of one file with those of the other, but these hold "
+            "both sides. Give each with a flag of its own."
+        )
+    found = (
+        aligned.reader(files[0], files[1], reading) if files[1:] else open_file(files[0], reading)
+    )
+    sides = zip(found.sides, reading.languages, strict=True)
+    return found._replace(sides=[Side(place, own or asked) for (place, own), asked in sides])
+
+
+def form(file: TextFile) -> str:
+    """What a file is: by its ending if that can be trusted, and otherwise by how it begins."""
+    if file.suffix in (*BINARY, ".tsv", ".csv"):  # A table's first sentence may look like markup.
+        return file.suffix
+    if wmt.is_sgml(file):
+        return "sgml"
+    if file.suffix in (".po", ".pot") or _PO_START.match(file.start):
+        return "po"
+    is_json = file.suffix in _JSON or _JSON_START.match(file.start)
+    return markup.root(file) or ("json" if is_json else "text")
+
+
+def holds_both_sides(file: TextFile) -> bool:
+    """A spreadsheet's single column, saved as .tsv or .csv, does not."""
+    if file.suffix == ".csv":
+        return re.search(r"[^\d\s][,;][^\d\s]", file.start.partition("\n")[0]) is not None
+    return (
+        "\t" in file.start.rstrip() if file.suffix == ".tsv" else form(file) not in ("text", "sgml")
+    )
+
+
+def open_file(file: TextFile, reading: ReadingConfig) -> Reader:
+    """The reader for one file that holds both sides."""
+    kind = form(file)
+    if kind not in BINARY and not file.start:
+        raise UserError(f"{file.name} is empty; give a file that holds sentence pairs.")
+    if kind == "sgml":
+        raise UserError(
+            f"{file.name} is SGML, which holds one language. Give SOURCE_FILE,TARGET_FILE."
+        )
+    if kind == "xml":
+        raise UserError(
+            f"{file.name} is XML, but not TMX, XLIFF or WMT's; export it as one of those."
+        )
+    if kind in _UNITS:
+        absent = "" if kind == "tmx" else Unfinished()
+        return units.reader(file, reading, functools.partial(_UNITS[kind], file, reading), absent)
+    if kind in ("json", ".parquet"):
+        return records.reader(
+            records.json_records if kind == "json" else records.parquet_records, file, reading
+        )
+    if kind == ".zip":
+        return _open_zip(file, reading)
+    return (records.sheet_reader if kind in BINARY else delimited.reader)(file, reading)
+
+
+def _open_zip(file: TextFile, reading: ReadingConfig) -> Reader:
+    """A zip of one corpus file, or of one for each language, as OPUS's `Books.de-en.de`."""
+    try:
+        with zipfile.ZipFile(file.path) as archive:
+            names = sorted(name for name in archive.namelist() if not _BESIDE_THE_DATA.search(name))
+            packed = [TextFile(file.path, reading, f"{file.name}/{name}", name) for name in names]
+            for name in names:
+                archive.open(name).close()  # Fails now if it is encrypted.
+    except (zipfile.BadZipFile, RuntimeError) as error:
+        raise UserError(f"{file.name} cannot be unpacked ({error}); download it again.") from None
+    if len(packed) == 1 and packed[0].suffix != ".zip":
+        return open_file(packed[0], reading)
+    ends = [re.fullmatch(r".*\.(\w+)-(\w+)\.(\1|\2)", name) for name in names]
+    tags = [
+        languages.tag(end[3]) if end else languages.of_file(name)
+        for end, name in zip(ends, names, strict=True)
+    ]
+    if len(set(tags) - {None}) < 2:
+        raise UserError(f"{file.name} holds {columns.listed(names)}; unpack it and name the files.")
+    source, target = columns.choose(names, list(map(columns.Label, tags)), reading, file.name)
+    return aligned.reader(packed[source], packed[target], ReadingConfig())._replace(name=file.name)
 
 
 def disk_needed(names: Sequence[str]) -> int:
@@ -58,57 +156,8 @@ def _is_named(data: str) -> bool:
 
 
 def _unpacked_size(path: Path) -> int:
-    packed = path.suffix.lower() in compression.SUFFIXES
+    packed = path.suffix.lower() in (*COMPRESSED, ".zip", ".parquet", ".xlsx")
     return path.stat().st_size * (download.COMPRESSION_RATIO if packed else 1)
-
-
-def _open_one(file: TextFile, reading: ReadingConfig) -> Reader:
-    start = file.start()
-    if not start:
-        raise UserError(f"{file.name} is empty; give a file that holds sentence pairs.")
-    if file.suffix in (".tsv", ".csv"):  # Their first sentence may look like markup.
-        return TableReader(file, reading)
-    if sgml.is_sgml(file):
-        raise UserError(
-            f"{file.name} is SGML, which holds one language. Give the source's file and the "
-            "reference's as SOURCE_FILE,TARGET_FILE."
-        )
-    if tmx.is_xml(file):
-        return tmx.TmxReader(file, reading)
-    if file.suffix in (".jsonl", ".ndjson", ".json") or _JSON_START.match(start):
-        return JsonLinesReader(file, reading)
-    return TableReader(file, reading)
-
-
-def _open_two(files: list[TextFile], reading: ReadingConfig) -> Reader:
-    source, target = files
-    if any(file.suffix in _BOTH_SIDES and _holds_both_sides(file) for file in files):
-        raise UserError(
-            f"{source.name},{target.name} would pair the lines of one file with those of the "
-            "other, but these hold both sides. Give each with a flag of its own."
-        )
-    endings = [languages.known(file.suffix[1:]) for file in files]
-    wanted = [one and languages.base(one) for one in (reading.source_lang, reading.target_lang)]
-    if (
-        all(endings)
-        and endings[0] != endings[1]
-        and (wanted[0] == endings[1] or wanted[1] == endings[0])
-    ):
-        logger.warning(
-            f"{source.name} is read as the source and {target.name} as the target, although "
-            "--source_lang and --target_lang suggest the reverse. Swap the files if that is wrong."
-        )
-    if any(map(sgml.is_sgml, files)):
-        return sgml.SgmlReader(source, target)
-    return AlignedReader(source, target)
-
-
-def _holds_both_sides(file: TextFile) -> bool:
-    """A spreadsheet's single column, saved as .tsv or .csv, does not."""
-    start = file.start()
-    if file.suffix == ".csv":
-        return re.search(r"[^\d\s][,;][^\d\s]", start.partition("\n")[0]) is not None
-    return file.suffix != ".tsv" or "\t" in start.rstrip()
 
 
 def _paths(data: str) -> list[Path]:

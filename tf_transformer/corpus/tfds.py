@@ -4,6 +4,7 @@ The prepared files are read here rather than by `tf.data`. That is quicker for p
 running any op would fix TensorFlow's devices before training has chosen its strategy.
 """
 
+import functools
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,7 @@ from typing import Any
 
 from tf_transformer.corpus import columns, download, tfds_building, tfds_directories
 from tf_transformer.corpus.config import ReadingConfig
-from tf_transformer.corpus.reader import Reader, Row
+from tf_transformer.corpus.reader import Reader, Row, Side
 from tf_transformer.errors import UserError
 
 # A TFRecord is its length, the length's checksum, the data, and the data's checksum.
@@ -20,48 +21,36 @@ _HEAD = struct.Struct("<QI")
 _TAIL_SIZE = 4
 
 
-class TfdsReader(Reader):
-    def __init__(self, name: str, dataset: str, split: str, reading: ReadingConfig) -> None:
-        self.name = name
-        builder = tfds_directories.find_builder(dataset)
-        self._keys = _choose_keys(builder.info, dataset, reading)
-        if not tfds_directories.is_prepared(builder):
-            builder = tfds_building.prepared_builder(dataset)
-        self._directory = builder.data_dir
-        if builder.info.file_format and builder.info.file_format.value != "tfrecord":
-            raise UserError(f"{self._directory} is not in TFRecord format; prepare it as such.")
-        self._shards = _shards(builder, dataset, split)
+def reader(name: str, dataset: str, split: str, reading: ReadingConfig) -> Reader:
+    builder = tfds_directories.find_builder(dataset)
+    keys = _choose_keys(builder.info, dataset, reading)
+    if not tfds_directories.is_prepared(builder):
+        builder = tfds_building.prepared_builder(dataset)
+    if builder.info.file_format and builder.info.file_format.value != "tfrecord":
+        raise UserError(f"{builder.data_dir} is not in TFRecord format; prepare it as such.")
+    shards = _shards(builder, dataset, split)
+    local = [] if tfds_directories.is_remote(builder.data_dir) else shards
+    sides = [Side(f'feature "{key}"', columns.label(key, reading).language) for key in keys]
+    rows = functools.partial(_rows, builder.data_dir, shards, *keys)
+    return Reader(name, rows, sides, [Path(shard.filename) for shard in local])
 
-    def files(self) -> Sequence[Path]:
-        if tfds_directories.is_remote(self._directory):
-            return ()
-        return [Path(shard.filename) for shard in self._shards]
 
-    def rows(self) -> Iterator[Row]:
-        with tfds_directories.remote_errors(self._directory):
-            yield from self._rows()
+def _rows(directory: str, shards: Sequence[Any], source: str, target: str) -> Iterator[Row]:
+    from etils import epath
+    from google.protobuf.message import DecodeError
+    from tensorflow_datasets.proto import tf_example_pb2
 
-    def _rows(self) -> Iterator[Row]:
-        from etils import epath
-        from google.protobuf.message import DecodeError
-        from tensorflow_datasets.proto import tf_example_pb2
-
-        parse = tf_example_pb2.Example.FromString
-        numbers = itertools.count(1)
-        source_key, target_key = self._keys
-        for shard in self._shards:
+    parse, numbers = tf_example_pb2.Example.FromString, itertools.count(1)
+    with tfds_directories.remote_errors(directory):
+        for shard in shards:
             try:
                 with epath.Path(shard.filename).open("rb") as file:
                     for record in _records(file.read, shard.skip, shard.take):
                         features = parse(record).features.feature
-                        yield (
-                            next(numbers),
-                            _text(features[source_key]),
-                            _text(features[target_key]),
-                        )
+                        yield next(numbers), _text(features[source]), _text(features[target])
             except (DecodeError, FileNotFoundError, IndexError, struct.error):
                 raise UserError(
-                    f"{shard.filename} is damaged or missing. Delete {self._directory} to have it "
+                    f"{shard.filename} is damaged or missing. Delete {directory} to have it "
                     "prepared again."
                 ) from None
 
@@ -112,7 +101,9 @@ def _choose_keys(info: Any, dataset: str, reading: ReadingConfig) -> tuple[str, 
     keys = [key for key, feature in features.items() if isinstance(feature, tfds.features.Text)]
     if len(keys) < 2:
         raise UserError(f"{dataset} does not hold pairs of texts; name a translation dataset.")
-    if chosen := columns.by_name(keys, reading, dataset):
+    if chosen := columns.choose(
+        keys, [columns.label(key, reading) for key in keys], reading, dataset
+    ):
         return keys[chosen[0]], keys[chosen[1]]
     if len(keys) == 2 and set(info.supervised_keys or ()) == set(keys):
         return info.supervised_keys

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tf_transformer.config import DecodingConfig, TransformerConfig
-from tf_transformer.corpus import languages
 from tf_transformer.errors import UserError
 from tf_transformer.formats import hub
 from tf_transformer.model_directory import Description, Languages
+from tf_transformer.text import languages
 from tf_transformer.text.paired_vocabulary import PairedVocabulary
 
 logger = logging.getLogger(__name__)

@@ -26,7 +26,7 @@ def with_language(
             raise UserError(f"Choose the language for {name} with --target_lang: {choices}.")
         return description
 
-    from tf_transformer.corpus import languages
+    from tf_transformer.text import languages
 
     def closeness(language: str) -> int:
         return languages.closeness(target_lang, language)
@@ -58,7 +58,7 @@ def with_prefix(description: Description, prefix: str, name: str) -> Description
 
 
 def _with(description: Description, prefixes: Prefixes, language: str | None) -> Description:
-    from tf_transformer.corpus import languages
+    from tf_transformer.text import languages
 
     vocabulary = description.vocabulary.with_prefixes(prefixes)
     vocabulary.check_fits(description.config)

@@ -1,44 +1,36 @@
-"""From bytes to text: UTF-8, UTF-16 and UTF-32 by their marks, Windows-1252 by the evidence.
+"""From a file or stream to its text: `xopen` unpacks it, and `chardet` names what is not UTF-8.
 
-A byte that cannot be decoded comes out as a lone surrogate, which no valid text holds. So the
-callers can tell damage from a U+FFFD that was in the file already.
+Only whole lines are judged, in their order, so the text does not depend on how the bytes arrive.
+A byte that cannot be decoded comes out as a lone surrogate, which no valid text holds.
 """
 
 import codecs
+import contextlib
+import io
+import itertools
 import logging
 import re
 from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
 
 from tf_transformer.errors import UserError
-from tf_transformer.text import compression
+from tf_transformer.files import PathLike
 
 logger = logging.getLogger(__name__)
 
+Source = PathLike | IO[bytes]
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 BAD_BYTE = "\udcff"
 BAD_BYTES = re.compile("[\ud800-\udfff]+")
 
-_MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_XML_DECLARATION = re.compile(rb"""\s*<\?xml[^>]{0,80}encoding\s*=\s*["']([\w.-]+)""")
-# Editors re-save in these without touching an XML declaration, so the bytes are believed instead.
-_DETECTED = re.compile(r"utf-.*|ascii|cp1252|iso8859-1")
-_BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")
-
-# Bytes that Western text hardly holds: unassigned ones, the rarest letters, the first half of a
-# UTF-8 character, and a euro sign with no number near it.
-_UNLIKELY = re.compile(
-    "[\udc81\udc8d\udc8f\udc90\udc9d\udcc1-\udcc3\udcfd-\udcff]"
-    r"|(?<!\d)(?<!\d\s)\udc80(?!\s?\d)"
-)
-# Windows-1252 is valid UTF-8 by chance in "ß“" or "Ü…", which land in U+0700 to U+07FF.
-_MULTIBYTE = re.compile("[\x80-\u06ff\u0800-\ud7ff\ue000-\U0010ffff]")
-_SURELY_UTF8 = re.compile("[\xa0-\xff\u2010-\u203a]")
-_WHOLE_WORDS = re.compile("[^\x00-\x7f]{4,}")
+_MARKS = {"\ufeff".encode(f"utf-{n}-{end}"): f"utf-{n}" for n in (32, 16) for end in ("le", "be")}
+_MARKS[codecs.BOM_UTF8] = "utf-8-sig"
+_WIDE = ("utf-16-le", "utf-16-be")
+_CANDIDATES = (*_WIDE, "cp1252", "cp1251", "cp1253", "cp1256", "cp932", "cp949", "gb18030", "big5")
+_CHUNK = 1 << 20
+_SAMPLE = 8192
 
 codecs.register_error("tf_transformer.mark", lambda error: (BAD_BYTE, error.end))
 
@@ -52,93 +44,118 @@ def check_encoding(encoding: str) -> None:
         ) from None
 
 
-def read_text(
-    source: compression.Source, name: str, encoding: str | None, noticed: set[str]
-) -> Iterator[str]:
-    """Yields `source`'s text in chunks of any length.
-
-    `noticed` collects the names whose notice of Windows-1252 has been given, and is not repeated.
-    """
-    if encoding:
-        check_encoding(encoding)
-    head, chunks = compression.peek(compression.read_chunks(source, name), _MARKS)
-    marked = next((codec for mark, codec in _MARKS.items() if head.startswith(mark)), None)
-    known = marked or encoding or _unmarked(head, name)
-    errors = "tf_transformer.mark" if known else "surrogateescape"
-    decoder = codecs.getincrementaldecoder(known or "utf-8")(errors)
-    settle = str if known else _Utf8OrWestern(name, noticed).settle
+def read_text(source: Source, name: str, encoding: str | None, noticed: set[str]) -> Iterator[str]:
+    """Yields the text in chunks. `noticed` collects the names whose encoding has been remarked."""
+    check_encoding(encoding or "utf-8")
+    chunks, head = read_bytes(source, name), b""
+    while len(head) < _SAMPLE and not re.search(b"[\r\n]", head) and (chunk := next(chunks, b"")):
+        head += chunk
+    first, chunks = re.split(b"[\r\n]", head[:_SAMPLE])[0], itertools.chain([head], chunks)
+    encoding = next((codec for mark, codec in _MARKS.items() if first.startswith(mark)), encoding)
+    if not encoding and b"\0" in first and (guess := _guess(first)) in _WIDE:
+        encoding = guess
     try:
-        for chunk in chunks:
-            yield settle(decoder.decode(chunk))
-        yield settle(decoder.decode(b"", final=True))
+        if encoding:
+            yield from codecs.iterdecode(chunks, encoding, "tf_transformer.mark")
+        else:
+            yield from _decode_lines(_whole_lines(chunks), name, noticed)
     except UnicodeError as error:
-        raise UserError(f"{name} is not {known} ({error}); give another --encoding.") from None
+        raise UserError(f"{name} is not {encoding} ({error}); give another --encoding.") from None
 
 
-def _unmarked(head: bytes, name: str) -> str | None:
-    """The encoding of a file without a byte-order mark, unless it is UTF-8 or Windows-1252."""
-    sample = head[:8192]
-    even, odd = sample[0::2].count(0), sample[1::2].count(0)
-    # UTF-16 has a NUL beside each ASCII character, and so in any script beside each line feed.
-    wide_feeds = max(sample.count(b"\n\x00"), sample.count(b"\x00\n"))
-    if max(even, odd) > max(1, 3 * min(even, odd)) and (
-        even + odd > len(sample) / 4 or wide_feeds > sample.count(b"\n") / 2
-    ):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if len(_BINARY.findall(sample)) > max(16, len(sample) / 20):
-        raise UserError(f"{name} is binary data, not text; save it as UTF-8 text.")
-    if declared := _XML_DECLARATION.match(sample):
-        encoding = declared[1].decode()
+def read_bytes(source: Source, name: str) -> Iterator[bytes]:
+    """Yields the bytes as soon as they have arrived, unpacked if they are compressed."""
+    from xopen import xopen
+
+    with contextlib.ExitStack() as stack:
         try:
-            check_encoding(encoding)
-        except UserError:
-            return None
-        if not _DETECTED.fullmatch(codecs.lookup(encoding).name):
-            return encoding
-    return None
-
-
-class _Utf8OrWestern:
-    """Tells UTF-8 with stray bytes from Windows-1252, by all that has been read so far."""
-
-    def __init__(self, name: str, noticed: set[str]) -> None:
-        self._name = name
-        self._noticed = noticed
-        self._lead = 0  # Of the evidence for Windows-1252 over the evidence for UTF-8.
-        self._lines = 0
-
-    def settle(self, text: str) -> str:
-        """`text` was decoded as UTF-8; decodes it again if that was wrong."""
-        first_line, self._lines = self._lines + 1, self._lines + text.count("\n")
-        if text.isascii():
-            return text
-        surplus = len(text.encode(errors="surrogateescape")) - len(text)
-        bad = len(text) + surplus - len(text.encode(errors="ignore"))
-        if not bad and self._lead <= 0:
-            self._lead -= surplus
-            return text
-        valid = len(_MULTIBYTE.findall(text))
-        self._lead += bad - 2 * len(_UNLIKELY.findall(text)) - valid
-        if self._lead <= 0:
-            return text
-        first_bad = BAD_BYTES.search(text)
-        line = first_line + text.count("\n", 0, first_bad.start() if first_bad else 0)
-        in_words = sum(map(len, _WHOLE_WORDS.findall(text)))
-        if bad > max(valid, len(text) / 20, 4) and in_words > bad / 2:
-            raise UserError(
-                f"{self._name}, line {line}: the text is neither UTF-8 nor Windows-1252. Save it "
-                "as UTF-8, or give its --encoding, such as cp1251, gbk or shift_jis."
+            stream = (
+                source if hasattr(source, "read") else stack.enter_context(Path(source).open("rb"))
             )
-        if self._name not in self._noticed:
-            self._noticed.add(self._name)
-            logger.warning(
-                f"{self._name} is not UTF-8 (see line {line}), so it is read as Windows-1252. "
-                "If that is wrong, give --encoding."
-            )
-        return "\n".join(map(_western, text.split("\n")))
+        except OSError as error:
+            raise UserError(f"{name} cannot be read: {error.strerror}. Check the path.") from None
+        try:
+            unpacked: Any = xopen(io.BufferedReader(_Borrowed(stream)), "rb", threads=0)
+            yield from iter(lambda: unpacked.read1(_CHUNK), b"")
+        except Exception as error:  # The decompressors' errors share no base class.
+            raise UserError(f"{name} is cut short or damaged ({error}); get it again.") from None
 
 
-def _western(line: str) -> str:
-    if _SURELY_UTF8.search(line) and not BAD_BYTES.search(line):
-        return line  # From a UTF-8 file that was appended to this one.
-    return line.encode(errors="surrogateescape").decode("cp1252", "surrogateescape")
+class _Borrowed(io.RawIOBase):
+    """A stream that `xopen` cannot close, and whose first read holds all of a format's mark."""
+
+    def __init__(self, stream: Any) -> None:
+        self._read, self._least = getattr(stream, "read1", stream.read), 6
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(len(buffer))
+        while 0 < len(data) < self._least and b"\n" not in data and (more := self._read(1)):
+            data += more
+        self._least, buffer[: len(data)] = 0, data
+        return len(data)
+
+
+def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """XML may be one line of any length, and is then cut after a tag."""
+    rest = b""
+    for chunk in chunks:
+        rest += chunk
+        end = max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1
+        if not end and len(rest) > 4 * _CHUNK:
+            end = rest.rfind(b">") + 1 or len(rest)
+        yield rest[:end]
+        rest = rest[end:]
+    yield rest
+
+
+def _decode_lines(blocks: Iterator[bytes], name: str, noticed: set[str]) -> Iterator[str]:
+    """A line that is UTF-8 is read so. The first that is not ASCII says how the others are."""
+    encoding, number = None, 1
+    for block in blocks:
+        is_plain = _is_utf8(block, encoding)
+        for part in [block] if is_plain else block.splitlines(keepends=True):
+            if is_plain or _is_utf8(part, encoding):
+                encoding = encoding or (None if part.isascii() else "utf-8")
+                yield part.decode()
+            else:
+                encoding = encoding or _judge(part.strip(b"\0\r\n"), name, number, noticed)
+                yield part.decode(encoding or "utf-8", "surrogateescape")
+            number += 0 if encoding else part.count(b"\n")
+
+
+def _is_utf8(data: bytes, encoding: str | None) -> bool:
+    """Binary data can be valid UTF-8 by chance, and so can "ß“" in Windows-1252."""
+    with contextlib.suppress(UnicodeDecodeError):
+        data.decode()
+        return encoding == "utf-8" or (b"\xdf" if encoding else b"\0") not in data
+    return False
+
+
+def _judge(line: bytes, name: str, number: int, noticed: set[str]) -> str | None:
+    """Windows-1252, or None for a few stray bytes. Any other encoding has to be named."""
+    if len(re.findall("[\0\udc80-\udcff]", line.decode(errors="surrogateescape"))) < 4:
+        if re.search(b"[\0\x81\x8d\x8f\x90\x9d\xc3\xfd-\xff]", line) or line.isascii():
+            return None  # Too little for chardet, and hardly ever in Western text.
+    elif (guess := _guess(line)) != "cp1252":
+        raise UserError(
+            f"{name}, line {number}: this is neither UTF-8 nor Windows-1252, but seems to be "
+            f"{guess or 'binary data, such as an archive or an Office file'}. Save it as UTF-8 "
+            "text, or give its --encoding, such as cp1251, gbk or shift_jis."
+        )
+    if name not in noticed:
+        noticed.add(name)
+        logger.warning(
+            f"{name} is not UTF-8 (see line {number}), so it is read as Windows-1252. "
+            "If that is wrong, give --encoding."
+        )
+    return "cp1252"
+
+
+def _guess(line: bytes) -> str | None:
+    import chardet
+
+    sample = line[:_SAMPLE] + b"\n"
+    return chardet.detect(sample, include_encodings=_CANDIDATES, compat_names=False)["encoding"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tf_transformer.errors import UserError
 from tf_transformer.text import encodings
-from tf_transformer.text.compression import Source
+from tf_transformer.text.encodings import Source
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ LINE_LIMIT = 1_000_000  # Characters.
 _BREAKS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 _INVISIBLE = re.compile("\ufeff|\x1b\\[[0-9;]*m")  # Byte-order marks and a terminal's colours.
 _ANY_LINE_END = re.compile("\r\n?|\n")
-_MANY_RETURNS = 5
+MANY_RETURNS = 5
 
 
 def clean(text: str) -> str:
@@ -64,6 +64,7 @@ def read_raw_lines(
     *,
     quiet: bool = False,
     noticed: set[str] | None = None,
+    returns_end_lines: bool | None = None,
 ) -> Iterator[str]:
     """Yields each line without its end, but otherwise untouched: tabs and bad bytes are kept.
 
@@ -73,7 +74,9 @@ def read_raw_lines(
     if noticed is None:
         noticed = {name} if quiet else set()
     count = 0
-    for lines, unfinished in _split(encodings.read_text(source, name, encoding, noticed)):
+    for lines, unfinished in _split(
+        encodings.read_text(source, name, encoding, noticed), returns_end_lines
+    ):
         if max(map(len, lines), default=0) > LINE_LIMIT or len(unfinished) > LINE_LIMIT + 1:
             lines = lines[: [len(line) > LINE_LIMIT for line in (*lines, unfinished)].index(True)]
             yield from lines
@@ -85,15 +88,20 @@ def read_raw_lines(
         yield from lines
 
 
-def _split(chunks: Iterator[str]) -> Iterator[tuple[list[str], str]]:
-    """Yields, for each chunk, the lines that it completes and the line that is still open."""
-    rest = ""
-    returns_end_lines = None
-    after_return = False
+def _split(
+    chunks: Iterator[str], returns_end_lines: bool | None
+) -> Iterator[tuple[list[str], str]]:
+    """Yields, for each chunk, the lines that it completes and the line that is still open.
+
+    A lone CR is a stray, unless the text has no LF or has had several CRs before its first.
+    """
+    rest, after_return = "", False
     for chunk in filter(None, chunks):
         rest += chunk.removeprefix("\n") if after_return else chunk
         if returns_end_lines is None:
-            returns_end_lines = _returns_end_lines(rest)
+            first, feed, _ = rest.partition("\n")
+            if first[:-1].count("\r") >= MANY_RETURNS or feed:
+                returns_end_lines = first[:-1].count("\r") >= MANY_RETURNS
         if returns_end_lines:
             after_return = rest.endswith("\r")
             *lines, rest = _ANY_LINE_END.split(rest)
@@ -103,15 +111,6 @@ def _split(chunks: Iterator[str]) -> Iterator[tuple[list[str], str]]:
     if rest:
         lines = rest.split("\r") if returns_end_lines is None else [rest.removesuffix("\r")]
         yield lines if lines[-1] else lines[:-1], ""
-
-
-def _returns_end_lines(start: str) -> bool | None:
-    """Whether a lone CR ends a line, as on old Macs, or is a stray; None until it is clear."""
-    feeds = start.count("\n")
-    returns = start.count("\r") - start.count("\r\n")
-    if returns >= _MANY_RETURNS * max(feeds, 1):
-        return True
-    return False if feeds else None
 
 
 def _name(source: Source) -> str:
