@@ -50,8 +50,7 @@ def cross_entropy(logits: Tensor, ids: Tensor, smoothing: float) -> Tensor:
         largest = tf.reduce_max(logits, 1, keepdims=True)
         log_sum = tf.math.log(tf.reduce_sum(tf.exp(logits - largest), 1, keepdims=True))
         loss = log_sum[:, 0] - tf.reduce_sum((logits - largest) * target(), 1)
-        # With the loss done first, the gradient can be written over the logits.
-        loss, shift = optimization_barrier(loss, largest + log_sum)
+        shift = largest + log_sum
         return loss, lambda dy: (tf.exp(logits - shift) - target()) * dy[:, None]
 
     return with_gradient(logits)
