@@ -13,6 +13,7 @@ import tensorflow as tf
 from commands import environment, tool
 
 from tf_transformer import Vocabulary
+from tf_transformer.cli import main
 from tf_transformer.model import Transformer
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model_directory import Description
@@ -159,6 +160,12 @@ def test_a_run_without_a_whole_checkpoint_is_refused_and_keeps_its_log(unbroken,
         assert runs.train(copy) == 1
         assert f"--init_from={copy}" in capsys.readouterr().err.partition("Every checkpoint")[2]
     assert runs.metrics(copy) == runs.metrics(unbroken)
+
+
+def test_a_copied_runs_flagfile_resumes_the_copy(unbroken, copy):
+    before = runs.tree(unbroken)
+    assert main(["train", f"--flagfile={copy}/train.flags", "--train_steps=7"]) == 0
+    assert runs.metrics(copy)[-1]["step"] == 7 and runs.tree(unbroken) == before
 
 
 def test_a_finished_run_replaces_a_damaged_export(copy, exports, capsys):

@@ -94,6 +94,10 @@ class Flags:
     def was_given(self, name: str) -> bool:
         return name in self._layer_of
 
+    def flagfile_of(self, name: str) -> Path | None:
+        """The flagfile that gave a flag its value, if one did."""
+        return Path(layer) if (layer := self._layer_of.get(name)) else None
+
     def settings(self, settings: type[SettingsType], **changes: Any) -> SettingsType:
         """A settings object from the flags that were given."""
         return settings.from_dict(self.given(settings) | changes)

@@ -61,6 +61,7 @@ def make_plan(flags: Flags) -> "Plan":
     from tf_transformer.formats import targets
     from tf_transformer.text.vocabulary import Vocabulary
 
+    model_dir = _model_dir(flags)
     training, cleaning = flags.settings(TrainingConfig), flags.settings(CleaningConfig)
     decoding, reading = flags.settings(DecodingConfig, seed=None), flags.settings(ReadingConfig)
     vocabulary = Vocabulary.load(flags.vocabulary) if flags.vocabulary else None
@@ -71,9 +72,9 @@ def make_plan(flags: Flags) -> "Plan":
     init_from = None
     if flags.init_from:
         init_from = model_directory.find(formats.resolve(flags.init_from, reading.target_lang))
-        if init_from.resolve().is_relative_to(Path(flags.model_dir).expanduser().resolve()):
+        if init_from.resolve().is_relative_to(Path(model_dir).expanduser().resolve()):
             raise UserError(
-                f"--init_from lies in --model_dir={flags.model_dir}, so training would overwrite "
+                f"--init_from lies in --model_dir={model_dir}, so training would overwrite "
                 "it. Give a new --model_dir."
             )
         stored = model_directory.Description.read(init_from)
@@ -89,7 +90,7 @@ def make_plan(flags: Flags) -> "Plan":
     from tf_transformer.training.plan import Plan
 
     return Plan(
-        model_dir=flags.model_dir,
+        model_dir=model_dir,
         data=flags.data,
         eval_data=flags.eval_data or (),
         test_data=flags.test_data or (),
@@ -102,6 +103,14 @@ def make_plan(flags: Flags) -> "Plan":
         reading=reading,
         flagfile=flags.serialize(),
     )
+
+
+def _model_dir(flags: Flags) -> str:
+    """A run's own `train.flags` means that run, wherever it has been moved or copied to."""
+    flagfile = flags.flagfile_of("model_dir")
+    if flagfile and flagfile.name == "train.flags" and (flagfile.parent / "checkpoints").is_dir():
+        return str(flagfile.parent)
+    return flags.model_dir
 
 
 def _summary(result: dict[str, Any]) -> str:
