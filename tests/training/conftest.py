@@ -4,11 +4,28 @@ import pytest
 
 from tf_transformer import interop
 from tf_transformer.formats import layout
+from tf_transformer.training import supervisor, validation
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_validation_graphs():
+    """Runs of one shape validate with one engine, whose weights each sets before it scores."""
+    engines, make = {}, validation.ModelEngine
+
+    def shared(model, vocabulary, *settings):
+        key = repr((model.config, vocabulary.contents, vocabulary.options, settings))
+        if key not in engines:
+            engines[key] = make(model, vocabulary, *settings)
+        return engines[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(validation, "ModelEngine", shared)
+        yield
 
 
 @pytest.fixture
 def exports(monkeypatch):
-    """Records exports instead of making them, where they are not what is tested."""
+    """Records exports instead of making them, and draws no curves, where neither is tested."""
     made = []
 
     def export(engine, format, output):
@@ -20,4 +37,5 @@ def exports(monkeypatch):
         return SimpleNamespace(path=path)
 
     monkeypatch.setattr(interop, "export", export)
+    monkeypatch.setattr(supervisor, "plot_curves", lambda records, path: path.touch())
     return made

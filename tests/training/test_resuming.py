@@ -265,12 +265,11 @@ def test_an_overflow_costs_its_update_and_only_many_end_the_run(tmp_path, monkey
     before_step(monkeypatch, 3, lambda _: extra.assign(np.inf))
     before_step(monkeypatch, 4, lambda _: extra.assign(0))
     before_step(monkeypatch, 7, lambda _: extra.assign(np.inf))
-    assert (
-        runs.train(tmp_path, "--precision=float16", "--train_steps=99", "--checkpoint_steps=6") == 1
-    )
+    flags = "--precision=float16", "--train_steps=99", "--checkpoint_steps=18"
+    assert runs.train(tmp_path, *flags) == 1
     records = runs.metrics(tmp_path)
     assert [record["skipped_updates"] for record in records[:7]] == [0, 0, 1, 1, 1, 1, 2]
     assert records[2]["loss"] is None and records[5]["loss"] < records[0]["loss"]
-    assert runs.checkpoint(tmp_path, 6)["optimizer/iteration"] == 5
+    assert runs.checkpoint(tmp_path, 18)["optimizer/iteration"] == 5
     shown = capsys.readouterr().err
     assert "Float16 keeps overflowing at step 21" in shown and "1 skipped" in shown

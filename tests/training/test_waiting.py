@@ -57,7 +57,8 @@ def test_a_run_waits_for_its_first_step_and_then_only_for_logged_ones(tmp_path, 
     more = "--steps_per_execution=3", "--profile_steps=6,10"
     assert runs.train(tmp_path / "three", *FLAGS, "--train_steps=12", *more) == 0
     assert waited_at == {1: True, 4: False, 5: True, 8: False, 10: True, 12: True}
-    assert runs.untimed_metrics(tmp_path / "three") == runs.untimed_metrics(tmp_path / "one")
+    one, three = (runs.untimed_metrics(tmp_path / name) for name in ("one", "three"))
+    assert three == [pytest.approx(record) for record in one]  # Losses add up in another order.
     (trace,) = tmp_path.glob("three/logs/plugins/profile/*/*.xplane.pb")
     assert b"ResourceApplyAdam" in trace.read_bytes()
 

@@ -31,10 +31,11 @@ class Validator:
 
     def __init__(self, description: Description, pairs: Pairs, model_directory: Path) -> None:
         self.pairs = pairs
-        self.model = storage.float32_model(description.config)
+        model = storage.float32_model(description.config)
         self.engine = ModelEngine(
-            self.model, description.vocabulary, description.decoding, description.languages
+            model, description.vocabulary, description.decoding, description.languages
         )
+        self.model = self.engine.model
         self._translator = Translator.from_engine(self.engine)
         self._directory = model_directory
         self.kept: dict[str, Any] = {}
