@@ -9,7 +9,7 @@ from tf_transformer.errors import UserError
 from tf_transformer.settings import Settings, setting
 
 # Tokens, without device_tokens. A CPU that runs out of memory is killed without a message.
-MOST_AT_ONCE = 8192
+_MOST_AT_ONCE = 8192
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -262,8 +262,8 @@ class TrainingConfig(Settings):
 
     def tokens_at_once(self, replicas: int) -> int | None:
         """The cap on what a device takes at once, if it needs one."""
-        is_large = self.batch_tokens > MOST_AT_ONCE * replicas
-        return self.device_tokens or (MOST_AT_ONCE if is_large else None)
+        is_large = self.batch_tokens > _MOST_AT_ONCE * replicas
+        return self.device_tokens or (_MOST_AT_ONCE if is_large else None)
 
     @property
     def profiled(self) -> range:

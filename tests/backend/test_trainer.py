@@ -11,6 +11,7 @@ from small_models import by_equations, padded_batch, small_model
 from tf_transformer import UserError
 from tf_transformer.backend import cpu_kernels, devices
 from tf_transformer.backend.batches import Batch, divide
+from tf_transformer.backend.launcher import Launcher
 from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding.search import search
 from tf_transformer.model.optimizer import FusedAdam, Muon, PaperSchedule
@@ -181,9 +182,10 @@ def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all(jit_comp
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("optimizer", "jit_compile"), [(FusedAdam, "off"), (FusedAdam, "step"), (Muon, "step")]
+    ("optimizer", "jit_compile"),
+    [(FusedAdam, "off"), (FusedAdam, "step"), (Muon, "step"), (keras.optimizers.Nadam, "off")],
 )
-def test_the_packages_optimisers_work_on_replicas(optimizer, jit_compile):
+def test_optimisers_with_updates_of_their_own_work_on_replicas(optimizer, jit_compile):
     def make():
         return optimizer(1e-2, epsilon=1e-3, weight_decay=0.1)
 
@@ -192,6 +194,26 @@ def test_the_packages_optimisers_work_on_replicas(optimizer, jit_compile):
     for single, variable in zip(one.get_weights(), two.weights, strict=True):
         for copy in variable.value.values:
             assert_allclose(copy, single, atol=2e-5)
+
+
+@pytest.mark.slow
+def test_fit_reports_no_loss_while_float16_overflows_and_then_stops():
+    model = small_model(dtype="mixed_float16")
+    model.compile("sgd", lambda target, logits: logits[..., 0] + np.inf)
+    assert np.isnan(model.fit(*padded_batch(4), batch_size=1, verbose=0).history["loss"][0])
+    with pytest.raises(UserError, match="keeps overflowing"):
+        model.fit(*padded_batch(4), batch_size=1, epochs=9, verbose=0)
+    assert (flat(model) == flat(small_model())).all()
+
+
+def test_a_compiled_step_that_meets_many_shapes_warns_once(caplog):
+    launch = Launcher(lambda data: None, tf.distribute.get_strategy(), eagerly=True, loops=False)
+    launch.counts_shapes = True
+    batches = iter(tf.data.Dataset.range(30).map(lambda n: tf.zeros([tf.maximum(n, 9)])))
+    launch(batches, 20)
+    assert not caplog.records
+    launch(batches, 10)
+    assert caplog.text.count("compiles the step anew") == 1
 
 
 @pytest.mark.slow

@@ -104,3 +104,16 @@ def test_summary_lists_the_layers_with_their_sizes(capsys):
 def test_a_single_input_is_refused():
     with pytest.raises(ValueError, match="source_ids, decoder_input_ids"):
         small_model()(np.ones((2, 3), "int32"))
+
+
+def test_a_layer_that_knows_only_the_papers_positions_can_stand_in():
+    class Plain(tft.layers.EncoderLayer):
+        def call(self, x, attention_mask=None, training=False):
+            return super().call(x, attention_mask, training)
+
+    model, (inputs, _) = small_model(), padded_batch()
+    expected, (stock,) = model(inputs), model.encoder_layers
+    model.encoder_layers[0] = Plain.from_config(stock.get_config())
+    model.encoder_layers[0].build((None, None, 16))
+    model.encoder_layers[0].set_weights(stock.get_weights())
+    assert_allclose(model(inputs), expected)

@@ -5,11 +5,12 @@ otherwise be passed over in silence.
 """
 
 import contextlib
-import functools
 import inspect
 import io
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import keras
 import tensorflow as tf
@@ -33,6 +34,7 @@ ATTRIBUTES = {
     keras.optimizers.Optimizer.learning_rate.fset: ("_learning_rate",),
     keras.optimizers.Adam.build: ("_momentums", "_velocities"),
 }
+_ONE_AT_A_TIME = threading.RLock()  # Two threads may each be tracing a model.
 
 
 def check() -> None:
@@ -119,38 +121,41 @@ class Adam(keras.optimizers.Adam):
         return learning_rate
 
     def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Tensor) -> None:
-        is_local = tf.distribute.in_cross_replica_context()
-        update = _update_here if is_local else keras.optimizers.Adam._backend_update_step
-        update(self, grads, variables, self.shared(learning_rate))
+        super()._backend_update_step(grads, variables, self.shared(learning_rate))
 
 
 class Muon(keras.optimizers.Muon):
     """Keras' Muon, with one weight decay for all weights, as the other optimisers have."""
 
     def _apply_weight_decay(self, variables: Any) -> None:
-        is_local = tf.distribute.in_cross_replica_context()
-        (_decay_here if is_local else keras.optimizers.Adam._apply_weight_decay)(self, variables)
+        keras.optimizers.Optimizer._apply_weight_decay(self, variables)
 
 
-def as_on_one_device(
-    optimizers: Iterable[keras.optimizers.Optimizer],
-) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def as_on_one_device(optimizers: Iterable[keras.optimizers.Optimizer]) -> Iterator[None]:
     """Lets optimisers run inside `strategy.extended.update`, on one device's copy of the weights.
 
     Keras has no switch for that: it would sum the gradients over the replicas once more, and then
     visit every device. There is no replica context to sum in here, so any way that Keras finds
-    around these two methods ends in an error, not in a wrong update.
+    around these two methods ends in an error, not in a wrong update. They are replaced in the base
+    class, where a subclass's `super()` finds them.
     """
-    local: dict[str, Any] = {
-        "_backend_update_step": _update_here,
-        "_apply_weight_decay": _decay_here,
-    }
-    return replacing(
-        (optimizer, name, functools.partial(method, optimizer))
-        for optimizer in optimizers
-        for name, method in local.items()
-        if getattr(type(optimizer), name) is getattr(keras.optimizers.Optimizer, name)
-    )
+    base, chosen = keras.optimizers.Optimizer, set(map(id, optimizers))
+
+    def for_chosen(name: str, local: Callable[..., None]) -> Any:
+        usual = getattr(base, name)
+
+        def method(optimizer: Any, *arguments: Any) -> None:
+            (local if id(optimizer) in chosen else usual)(optimizer, *arguments)
+
+        return mock.patch.object(base, name, method)
+
+    with (
+        _ONE_AT_A_TIME,
+        for_chosen("_backend_update_step", _update_here),
+        for_chosen("_apply_weight_decay", _decay_here),
+    ):
+        yield
 
 
 def _update_here(optimizer: Any, gradients: Any, variables: Sequence[Any], rate: Any) -> None:

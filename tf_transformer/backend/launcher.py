@@ -1,6 +1,7 @@
 """Hands batches to a step on all replicas, without waiting for any result."""
 
 import itertools
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,12 +10,18 @@ import tensorflow as tf
 from tf_transformer.backend import Tensor, devices, graphs
 from tf_transformer.backend.batches import iterator_of
 
+logger = logging.getLogger(__name__)
+
+_MANY_SHAPES = 12
+
 
 class Launcher:
     """One graph serves all shapes, except on a TPU, where each shape has a static one.
 
     If it `loops`, that graph fetches its own batches, and takes several steps for each call.
     """
+
+    counts_shapes = False  # For a step that is compiled for each.
 
     def __init__(
         self,
@@ -25,6 +32,7 @@ class Launcher:
     ) -> None:
         self._step, self._strategy, self._eagerly = step, strategy, eagerly
         self._is_tpu = devices.kind(strategy) == "TPU"
+        self._shapes: set[Any] = set()
         self._graphs: dict[Any, Callable[[Any], None]] = {}
         self._loop = loops and not (eagerly or self._is_tpu) and graphs.traced(self._take_steps)
 
@@ -39,7 +47,18 @@ class Launcher:
             return
         step = self._for_batches_of(iterator)
         for data in itertools.chain([next(iterator)], itertools.islice(iterator, steps - 1)):
+            if self.counts_shapes:
+                self._count_shape(data)
             step(data)
+
+    def _count_shape(self, data: Any) -> None:
+        self._shapes.add(tuple(t.shape for t in tf.nest.flatten(data, expand_composites=True)))
+        if len(self._shapes) == _MANY_SHAPES:
+            self.counts_shapes = False
+            logger.warning(
+                f"The batches have had {_MANY_SHAPES} shapes, and XLA compiles the step anew for "
+                'each. Pad to a few shapes, use make_dataset, or compile(jit_compile="off").'
+            )
 
     def _for_batches_of(self, iterator: Any) -> Callable[[Any], None]:
         if self._eagerly:

@@ -9,6 +9,8 @@ from keras import ops
 
 from tf_transformer.backend import Tensor, keras_internals
 
+_GIVEN_UP = 0.5  # A loss scale that low means that the model itself overflows.
+
 
 @keras.saving.register_keras_serializable("tf_transformer")
 class FusedAdam(keras_internals.Adam):
@@ -66,6 +68,11 @@ def scales_loss(optimizer: Any) -> bool:
     return isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
 
 
+def keeps_overflowing(optimizer: Any) -> bool:
+    """It waits for the devices."""
+    return scales_loss(optimizer) and optimizer.dynamic_scale.numpy() <= _GIVEN_UP
+
+
 def apply_here(
     optimizer: Any, gradients: Sequence[Tensor], variables: Sequence[Any], loss: Tensor
 ) -> Tensor:
@@ -91,6 +98,6 @@ def _apply_if_finite(
 
     streak = scaler.step_counter.value
     grows = finite & (streak + 1 >= scaler.dynamic_growth_steps)
-    scale.assign(scale * tf.where(grows, 2.0, tf.where(finite, 1.0, 0.5)))
+    scale.assign(tf.maximum(scale * tf.where(grows, 2.0, tf.where(finite, 1.0, 0.5)), _GIVEN_UP))
     streak.assign((streak + 1) * tf.cast(finite & ~grows, streak.dtype))
     return finite

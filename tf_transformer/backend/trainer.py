@@ -7,6 +7,7 @@ loops, callbacks and metrics, and get their step from `step.py`.
 
 import inspect
 import logging
+import math
 import random
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from tf_transformer import runtime
 from tf_transformer.backend import Tensor, devices, graphs, keras_internals, step
 from tf_transformer.backend.batches import IdLimits
 from tf_transformer.backend.launcher import Launcher
-from tf_transformer.backend.optimizers import with_wrapped
+from tf_transformer.backend.optimizers import keeps_overflowing, with_wrapped
 from tf_transformer.backend.totals import RunningTotals, Totals
 from tf_transformer.config import TrainingConfig
 from tf_transformer.errors import UserError
@@ -160,7 +161,17 @@ class Trainer(keras_internals.Model):
 
     def final_logs(self) -> dict[str, Any]:
         self.check_ids()
-        return super().final_logs()
+        logs = super().final_logs()
+        if self.totals.read().skipped_updates:
+            if keeps_overflowing(self.optimizer):
+                self.totals.clear()
+                raise UserError(
+                    "Float16 keeps overflowing, so the model no longer learns. Use a lower rate, "
+                    'clipping, or dtype="mixed_bfloat16" or "float32".'
+                )
+            if not keras_internals.loss_metric(self).count.numpy():  # No batch had a finite loss.
+                logs["loss"] = math.nan
+        return logs
 
     def save(self, *args: Any, **kwargs: Any) -> Any:
         self.check_ids()
@@ -172,6 +183,7 @@ class Trainer(keras_internals.Model):
 
     def _step_function(self, one_step: Callable[[Any], Any], training: bool) -> StepFunction:
         launch = Launcher(one_step, self.distribute_strategy, self.run_eagerly, self._loops)
+        launch.counts_shapes = self.xla == "step"
         logs = graphs.traced(self.get_metrics_result)
 
         def function(iterator: Any) -> dict[str, Any]:

@@ -105,6 +105,7 @@ class MultiHeadAttention(keras.layers.Layer):
         value_dim: int | None = None,
         attention: str = "scaled_dot_product",
         window: int | None = None,
+        *,
         jit_compile: bool = False,
         num_kv_heads: int | None = None,
         use_bias: bool = True,

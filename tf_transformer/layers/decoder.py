@@ -6,6 +6,7 @@ import keras
 
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.attention import KeyValue
+from tf_transformer.layers.positions import given
 from tf_transformer.layers.residual import ResidualLayer
 
 
@@ -49,8 +50,7 @@ class DecoderLayer(ResidualLayer):
                 attention_mask=attention_mask,
                 use_causal_mask=use_causal_mask,
                 cache=cache,
-                positions=positions,
-                relative_bias=relative_bias,
+                **given(positions=positions, relative_bias=relative_bias),
             )
             if cache is not None:
                 output, new = output

@@ -3,6 +3,7 @@
 import keras
 
 from tf_transformer.backend import Shape, Tensor
+from tf_transformer.layers.positions import given
 from tf_transformer.layers.residual import ResidualLayer
 
 
@@ -27,7 +28,7 @@ class EncoderLayer(ResidualLayer):
 
         def attend_to_itself(x: Tensor) -> Tensor:
             return self.self_attention(
-                x, attention_mask=attention_mask, relative_bias=relative_bias
+                x, attention_mask=attention_mask, **given(relative_bias=relative_bias)
             )
 
         x = self.add_and_norm(x, attend_to_itself, self.self_attention_norm, training)

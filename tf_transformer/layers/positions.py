@@ -14,6 +14,11 @@ from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.embedding import sinusoids
 
 
+def given(**arguments: Tensor | None) -> dict[str, Tensor]:
+    """Those that are not None: a subclass written for the paper's positions need not take them."""
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
 def rotate(x: Tensor, positions: Tensor) -> Tensor:
     """Rotary positions (Su et al., 2021), for x [batch, heads, length, depth].
 

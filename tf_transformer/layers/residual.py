@@ -32,6 +32,7 @@ class ResidualLayer(keras.layers.Layer):
         value_dim: int | None = None,
         attention: str = "scaled_dot_product",
         window: int | None = None,
+        *,
         jit_compile: bool = False,
         num_kv_heads: int | None = None,
         use_bias: bool = True,

@@ -13,7 +13,7 @@ from tf_transformer.config import TransformerConfig
 from tf_transformer.layers import DecoderLayer, EncoderLayer, KeyValue, PositionalEmbedding
 from tf_transformer.layers.basic import NORMS
 from tf_transformer.layers.masks import Mask, Segments, positions_in
-from tf_transformer.layers.positions import RelativePositions
+from tf_transformer.layers.positions import RelativePositions, given
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model.optimizer import paper_optimizer
 
@@ -131,7 +131,7 @@ class Transformer(Trainer):
         x = self.embedding(source_ids, positions, training=training)
         bias = self.encoder_positions and self.encoder_positions.by_offset()
         for layer in self.encoder_layers:
-            x = layer(x, attention_mask=mask, training=training, relative_bias=bias)
+            x = layer(x, attention_mask=mask, training=training, **given(relative_bias=bias))
         if self.encoder_norm is not None:
             x = self.encoder_norm(x, training=training)
         return Memory([layer.cross_attention.project(x) for layer in self.decoder_layers], mask)
@@ -155,6 +155,7 @@ class Transformer(Trainer):
         """
         x = self.embedding(ids, positions, training=training)
         bias = self.decoder_positions and self.decoder_positions.by_offset()
+        turns = cache is not None and self.config.positions == "rotary"
         additions = []
         for n, layer in enumerate(self.decoder_layers):
             x = layer(
@@ -165,8 +166,7 @@ class Transformer(Trainer):
                 use_causal_mask=cache is None,
                 cache=None if cache is None else cache[n],
                 training=training,
-                positions=None if cache is None else positions,
-                relative_bias=bias,
+                **given(positions=positions if turns else None, relative_bias=bias),
             )
             if cache is not None:
                 x, new = x

@@ -1,4 +1,4 @@
-"""What a run would need, worked out before anything is downloaded, read or written."""
+"""What a run would need, worked out before any corpus is downloaded or read."""
 
 import math
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from tf_transformer.model import Transformer
 from tf_transformer.training import costs
 from tf_transformer.training.cluster import count_workers, make_strategy
 from tf_transformer.training.plan import Plan
+from tf_transformer.training.run import choose_precision
 
 # The text is not read, so it is taken to be like WMT's: 30 pieces a side, three to a row.
 _LENGTH, _WIDTH, _FILLED = 30, 96, 0.95
@@ -55,7 +56,7 @@ def forecast(plan: Plan) -> Forecast:
     else:
         strategy = make_strategy(config)
         replicas = strategy.num_replicas_in_sync
-    precision = devices.choose_precision(config.precision, strategy)
+    precision = choose_precision(plan, strategy)
     with keras.StatelessScope(initialize_variables=False):  # Shapes only.
         model = Transformer(plan.model, name="transformer")
 

@@ -5,7 +5,7 @@ import io
 import json
 import logging
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tf_transformer import files, interop
 from tf_transformer.backend import devices
-from tf_transformer.config import MOST_AT_ONCE, TrainingConfig
+from tf_transformer.config import TrainingConfig
 from tf_transformer.data.dataset import on_devices
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
@@ -41,8 +41,14 @@ def train(plan: Plan) -> dict[str, Any]:
     config, run = plan.training, RunDirectory(plan.model_dir)
     cpu_lanes = choose_lanes(config)
     cluster = Cluster(make_strategy(config))
+    model: Transformer | None = None
+
+    def tokens_at_once() -> int:
+        share = config.batch_tokens // cluster.strategy.num_replicas_in_sync
+        return min(share, (model and model.device_tokens) or share)
+
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_explaining_failures(config, cluster))
+        stack.enter_context(_explaining_failures(cluster, tokens_at_once))
         cluster.on_chief(lambda: stack.enter_context(run.claimed()))
         _warn_of_no_gpu(config, cluster)
         devices.warn_of_new_gpus()
@@ -226,7 +232,7 @@ def _overview(model: Transformer, updates: Updates, cluster: Cluster) -> str:
 
 
 @contextlib.contextmanager
-def _explaining_failures(config: TrainingConfig, cluster: Cluster) -> Iterator[None]:
+def _explaining_failures(cluster: Cluster, tokens_at_once: Callable[[], int]) -> Iterator[None]:
     try:
         yield
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
@@ -238,7 +244,7 @@ def _explaining_failures(config: TrainingConfig, cluster: Cluster) -> Iterator[N
     except tf.errors.ResourceExhaustedError as error:
         if "No space left" in error.message or "quota" in error.message:
             raise UserError("The disk is full. Make room; the same command resumes.") from None
-        half = max((config.device_tokens or min(config.batch_tokens, MOST_AT_ONCE)) // 2, 1)
+        half = max(tokens_at_once() // 2, 1)
         raise UserError(
             f"The device ran out of memory. Run again with --device_tokens={half} or less: "
             "gradients then accumulate over smaller pieces, and each update stays the same."

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from tf_transformer.backend.optimizers import keeps_overflowing
 from tf_transformer.backend.totals import Totals
 from tf_transformer.config import TrainingConfig
 from tf_transformer.errors import UserError
@@ -171,7 +172,7 @@ class Supervisor(keras.callbacks.Callback):
         state, optimizer = self.state, self.model.optimizer
         if not math.isfinite(totals.loss):
             raise self._diverged("The loss is not finite")
-        if totals.skipped_updates and optimizer.dynamic_scale.numpy() < 1:
+        if totals.skipped_updates and keeps_overflowing(optimizer):
             raise self._diverged("Float16 keeps overflowing")
         state.skipped_updates += round(totals.skipped_updates)
         state.loss += totals.loss
