@@ -293,10 +293,13 @@ SEARCH_OPTIONS = (
 class DecodingConfig(Settings):
     """How a translation is searched for. The defaults are the paper's."""
 
-    beam_size: int = setting(4, "Hypotheses kept at each step; 1 is greedy search.", minimum=1)
-    length_penalty: float = setting(
-        0.6, "The exponent in the length penalty ((5 + length) / 6) ** exponent.", minimum=0
+    beam_size: int = setting(
+        4, "Hypotheses kept at each step; 1 is greedy search.", minimum=1, maximum=1000
     )
+    length_penalty: float = setting(
+        0.6, "The exponent in the length penalty ((5 + length) / 6) ** exponent.",
+        minimum=0, maximum=10,
+    )  # fmt: skip
     beam_style: str = setting(
         "paper",
         "marian is how transformers searches with OPUS-MT models: the length penalty is "
@@ -304,12 +307,18 @@ class DecodingConfig(Settings):
         choices=("paper", "marian"),
     )
     extra_length: int = setting(
-        50, "An output has at most this many pieces more than its source.", minimum=0
+        50,
+        "An output has at most this many pieces more than its source.",
+        minimum=0,
+        maximum=10_000,
     )
-    n_best: int = setting(1, "Translations to give for each sentence, best first.", minimum=1)
+    n_best: int = setting(
+        1, "Translations to give for each sentence, best first.", minimum=1, maximum=10_000
+    )
     no_repeat_ngram_size: int = setting(
-        0, "No run of this many pieces occurs twice in an output; 0 allows any.", minimum=0
-    )
+        0, "No run of this many pieces occurs twice in an output; 0 allows any.",
+        minimum=0, maximum=1000,
+    )  # fmt: skip
     top_k: int | None = setting(None, "Sample among the k likeliest pieces.", minimum=1)
     top_p: float | None = setting(
         None, "Sample among the likeliest pieces that hold this probability.", above=0, maximum=1

@@ -39,9 +39,20 @@ def test_a_model_is_scored_on_whole_lines(engine, evaluate):
     assert Path("out.txt").read_text() == LINES.upper()
 
 
+def test_it_says_whether_it_scored_the_bare_model(engine, evaluate, capsys):
+    Path("pairs.tsv").write_text("It is %s now.\tIT IS %s NOW.\n")
+    protected, bare = (
+        evaluate("--model=m", "--data=pairs.tsv", f"--{no}protect") for no in ("", "no")
+    )
+    assert (protected["protect"], bare["protect"]) == (True, False)
+    assert protected["chrf"] == pytest.approx(100) and bare["chrf"] < 90
+    assert main(["evaluate", "--model=m", "--data=pairs.tsv", "--noprotect"]) == 0
+    assert "Scored the bare model" in capsys.readouterr().out
+
+
 def test_a_named_corpus_means_its_test_set_in_the_models_direction(engine, evaluate):
     engine.languages = engine.languages._replace(source="de", target="en")
-    evaluate("--model=m", "--data=demo")
+    evaluate("--model=m", "--data=demo", "--noprotect")
     assert set(engine.seen) == {german for _, german in Corpus.load("demo:test")}
 
 

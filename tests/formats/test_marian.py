@@ -111,7 +111,7 @@ def test_greedy_and_beam_output_are_equal(translator, expected):
 
 def test_a_tag_holds_for_every_sentence_of_its_line(translator, expected):
     line = f"{SOURCES[0]} {SOURCES[1].removeprefix('>>de<< ')}"
-    assert translator.translate([line, ">>de<<"]) == [
+    assert translator.translate([line, ">>de<<"], protect=False) == [
         f"{expected[0]['beam']} {expected[1]['beam']}",
         "",
     ]
@@ -121,7 +121,7 @@ def test_a_tag_can_be_chosen_once_for_all_lines(folder, imported, expected, tmp_
     interop.import_model(folder, tmp_path / "model", prefix=">>de<<")
     plain = SOURCES[0].removeprefix(">>de<< ")
     for chosen in (Translator.load(tmp_path / "model"), Translator.load(imported, "German")):
-        assert chosen.translate([plain]) == [expected[0]["beam"]]
+        assert chosen.translate([plain], protect=False) == [expected[0]["beam"]]
     assert "tags" not in capsys.readouterr().err
     with pytest.raises(UserError, match="only its own tags: >>de<< >>up<<"):
         interop.import_model(folder, tmp_path / "other", prefix="to German:")

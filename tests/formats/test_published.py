@@ -54,7 +54,7 @@ def test_the_saved_model_takes_plain_english(news, tmp_path):
     sources = [source for source, _ in news[:20]]
     path = interop.export(SMALL, "saved_model", tmp_path, target_lang="de").path
     served = tf.saved_model.load(str(path)).signatures["serving_default"](text=tf.constant(sources))
-    expected = Translator.load(SMALL, "de").translate(sources, split_sentences=False)
+    expected = Translator.load(SMALL, "de").translate(sources, split_sentences=False, protect=False)
     assert [text.decode() for text in served["translation"].numpy()] == expected
 
 

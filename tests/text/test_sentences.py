@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tf_transformer.text import protected, sentences
+from tf_transformer.text import sentences, spans
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 
@@ -22,6 +22,8 @@ CASES = [
     ("en", "I am 20. |Peter is not."),
     ("en", "See https://example.com/a.B?c=D. |Write to me@example.co. |Thanks."),
     ("en", "Great! 😀 |See you.😀 |Bye."),
+    ("en", "It is raining.|We met Tom.|He ran!|Who is Mr.Smith, Ph.D, of java.util.List?"),
+    ("en", "It is old.[1] |It is small.[^note] |<b>It is here.</b> |*Go.* |Stop."),
     ("de", "Am 3. Oktober kam z. B. Dr. Müller zum 2. Mal. |Er blieb."),
     ("de", "Im 19. Jahrhundert gab es den 1. FC Köln nicht. |Das war 1890. |Kinder spielten."),
     ("de", "Ich bin 20. |Du nicht."),
@@ -37,13 +39,13 @@ CASES = [
 
 @pytest.mark.parametrize(("language", "marked"), CASES)
 def test_split(language, marked):
-    masked, _ = protected.mask(marked.replace("|", ""))
-    expected = [protected.mask(sentence)[0] for sentence in marked.split("|")]
+    masked, _ = spans.mask(marked.replace("|", ""))
+    expected = [spans.mask(sentence)[0] for sentence in marked.split("|")]
     assert sentences.split(masked, language) == expected
 
 
 fragments = st.sampled_from(
-    [*".!?…。」\"'()«» \u00a0,3", "Dr. ", "A dog", " runs", "犬", "é", "e\u0301", *protected.MARKS]
+    [*".!?…。」\"'()«» \u00a0,3", "Dr. ", "A dog", " runs", "犬", "é", "e\u0301", *spans.MARKS]
 )
 texts = st.lists(fragments | st.characters(codec="utf-8"), max_size=40).map("".join)
 
@@ -72,11 +74,9 @@ def test_sentences_that_were_joined_are_found_again(chosen):
 
 
 @SEEDED
-@given(texts, st.integers(1, 12))
-def test_cutting_loses_nothing_and_everything_fits(text, limit):
-    parts = list(sentences.cut(text, lambda part: len(part) <= limit))
-    assert "".join(parts) == text
-    assert max(map(len, parts)) <= limit
+@given(texts.filter(lambda text: len(text) > 1))
+def test_both_halves_hold_something(text):
+    assert 0 < sentences.middle(text) < len(text)
 
 
 @pytest.mark.parametrize(
@@ -90,8 +90,7 @@ def test_cutting_loses_nothing_and_everything_fits(text, limit):
     ],
 )
 def test_cuts_fall_at_the_best_place_near_the_middle(marked):
-    text = marked.replace("|", "")
-    assert list(sentences.cut(text, lambda part: part != text)) == marked.split("|")
+    assert sentences.middle(marked.replace("|", "")) == marked.index("|")
 
 
 @pytest.mark.parametrize(

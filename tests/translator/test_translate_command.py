@@ -25,7 +25,7 @@ def engine(monkeypatch, tmp_path):
     engine = FakeEngine()
     monkeypatch.setattr(formats, "load", lambda *_, **__: engine)
     monkeypatch.chdir(tmp_path)
-    Path("in.txt").write_text("A dog. A cat.\n\nÜber 😀\n", "utf-8")
+    Path("in.txt").write_text("A dog. A cat.\n\nSchläft 😀\n", "utf-8")
     return engine
 
 
@@ -35,9 +35,9 @@ def translate(*flags):
 
 def test_a_file_is_translated_to_stdout_or_to_a_file(engine, capsys):
     assert translate() == 0
-    assert capsys.readouterr() == ("A DOG. A CAT.\n\nÜBER 😀\n", "")
+    assert capsys.readouterr() == ("A DOG. A CAT.\n\nSCHLÄFT 😀\n", "")
     assert translate("--output=new/out.txt") == 0
-    assert Path("new/out.txt").read_bytes() == "A DOG. A CAT.\n\nÜBER 😀\n".encode()
+    assert Path("new/out.txt").read_bytes() == "A DOG. A CAT.\n\nSCHLÄFT 😀\n".encode()
     assert capsys.readouterr().out == ""
 
 
@@ -69,19 +69,41 @@ def test_n_best_is_one_json_object_for_each_line(engine, capsys):
     records = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     assert [len(record["translations"]) for record in records] == [2, 1, 2]
     assert records[2] == {
-        "source": "Über 😀",
+        "source": "Schläft 😀",
         "translations": [
-            {"text": "ÜBER 😀", "score": -1.0, "truncated": False},
-            {"text": "ÜBER* 😀", "score": -2.0, "truncated": False},
+            {"text": "SCHLÄFT 😀", "score": -1.0, "truncated": False, "warnings": []},
+            {"text": "SCHLÄFT* 😀", "score": -2.0, "truncated": False, "warnings": []},
         ],
     }
+
+
+def test_strict_fails_on_a_warning_after_writing_everything(engine, capsys):
+    assert translate("--strict") == 0
+    Path("in.txt").write_text("endless\n" * 7 + "A dog.\n")
+    assert translate("--strict", "--json", "--output=out.jsonl") == 1
+    assert "7 of the lines got a warning" in capsys.readouterr().err
+    records = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert [len(record["translations"][0]["warnings"]) for record in records] == [1] * 7 + [0]
+
+
+def test_layout_glossary_and_protection_are_flags(engine, capsys):
+    Path("in.txt").write_text("  - a dog\t%s runs  \n")
+    Path("terms.csv").write_text("de,en\nWauwau,dog\n")
+    for flags in ([], ["--keep_layout"], ["--glossary=terms.csv"], ["--noprotect"]):
+        assert translate(*flags) == 0
+    assert capsys.readouterr().out.splitlines() == [
+        "- A DOG %s RUNS",
+        "  - A DOG\t%s RUNS  ",
+        "- A Wauwau %s RUNS",
+        "- A DOG %S RUNS",
+    ]
 
 
 def test_pairs_are_scored(engine, capsys):
     Path("targets.txt").write_text("b\n\nbb\n\n\n")
     assert translate("--targets=targets.txt") == 0
     records = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
-    assert [record["score"] for record in records] == [-13.01, None, -6.02]
+    assert [record["score"] for record in records] == [-13.01, None, -9.02]
     assert records[0] == {"source": "A dog. A cat.", "target": "b", "score": -13.01}
 
 
@@ -97,6 +119,11 @@ def test_pairs_are_scored(engine, capsys):
         (["--targets=short.txt", "--output=short.txt"], "same file as --targets"),
         (["--targets=short.txt"], "in.txt has 3 lines but short.txt has 1"),
         (["--targets=short.txt", "--beam_size=2"], "leave --beam_size out"),
+        (["--targets=short.txt", "--keep_layout"], "leave --keep_layout out"),
+        (["--glossary=missing.tsv"], "--glossary=missing.tsv is not a file"),
+        (["--glossary=short.txt"], "short.txt"),
+        (["--glossary=short.txt", "--noprotect"], "takes no glossary"),
+        (["--glossary=short.txt", "--output=short.txt"], "same file as --glossary"),
         (["--batch_size=0"], "batch_size must be"),
         (["--top_k=5", "--beam_size=2"], "uses no beam"),
         (["--beam_size=0"], "beam_size must be"),

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from translator.fake_engine import FakeEngine
 
 from tf_transformer import Translator, UserError
-from tf_transformer.config import DecodingConfig
+from tf_transformer.config import DecodingConfig, TransformerConfig
 from tf_transformer.text.lines import LINE_LIMIT, clean
-from tf_transformer.text.protected import mask
+from tf_transformer.text.spans import mask, without_invisible
 from tf_transformer.text.vocabulary import Vocabulary
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=60)
@@ -56,6 +56,10 @@ def test_what_is_not_a_list_of_lines_is_refused(lines, message):
         ({"batch_size": 0}, "batch_size"),
         ({"batch_size": 1.5}, "batch_size"),
         ({"beam": 2}, "Unknown setting beam"),
+        ({"extra_length": 2**31 - 1}, "extra_length must be at most 10000"),
+        ({"beam_size": 10**6}, "beam_size must be at most 1000"),
+        ({"no_repeat_ngram_size": 10**9}, "at most 1000"),
+        ({"length_penalty": 1e9}, "at most 10"),
         ({"n_best": 2}, "call hypotheses"),
     ],
 )
@@ -80,6 +84,21 @@ def test_batches_are_sorted_and_bounded_in_sentences_and_in_pieces():
     subject = translator()
     subject.translate([f"{'dog ' * (50 if n % 3 == 0 else 1)}{n}" for n in range(18)], batch_size=8)
     assert [len(batch) for batch in subject.engine.batches] == [2, 2, 2, 8, 4]
+
+
+def test_a_batch_is_no_larger_than_memory_allows():
+    def sizes(**options):
+        subject = translator()
+        subject.engine.config = TransformerConfig.big(vocab_size=len(subject.engine.vocabulary))
+        subject.translate([f"dog {n}" for n in range(300)], protect=False, **options)
+        return max(map(len, subject.engine.batches))
+
+    assert sizes() == 64
+    assert 64 < sizes(batch_size=10**6) < 300
+    assert 1 < sizes(beam_size=50) < 10
+    assert sizes(extra_length=5000) == 1
+    with pytest.raises(UserError, match="beam_size=1000 and extra_length=50.* limit is 4 GB"):
+        sizes(beam_size=1000)
 
 
 def test_a_repeated_sentence_is_searched_once_but_drawn_each_time():
@@ -120,9 +139,10 @@ def test_the_models_language_splits_unless_another_is_given():
 
 
 @pytest.mark.parametrize("split", [True, False])
-@pytest.mark.parametrize("line", ["the dog runs, " * 60 + "end", "犬" * 300, "x" * 900])
+@pytest.mark.parametrize("line", ["the dog runs, " * 60 + "end", "犬" * 300, "x" * 900], ids=len)
 def test_an_over_long_sentence_is_translated_in_parts(line, split, caplog):
-    [result] = translator(max_length=32).translate(["", line], split_sentences=split)[1:]
+    options = {"split_sentences": split, "protect": line.isascii()}  # Or Japanese is copied.
+    [result] = translator(max_length=32).translate(["", line], **options)[1:]
     assert result.replace(" ", "") == line.upper().replace(" ", "")
     assert "line 2: a sentence has more than the model's 31 pieces" in caplog.text
 
@@ -145,11 +165,11 @@ def test_a_capped_output_is_reported_but_not_without_end(caplog):
     assert caplog.messages[-1].endswith("not reported.")
 
 
-def test_a_sentence_that_the_model_drops_is_reported(caplog):
+def test_a_sentence_that_the_model_drops_is_copied_and_reported(caplog):
     subject = translator(lambda text: text.replace("Run.", ""))
-    assert subject.translate(["", "Go. Run."]) == ["", "Go."]
+    assert subject.translate(["", "Go. Run."]) == ["", "Go. Run."]
     subject.engine.translate = lambda sentences, decoding: [[] for _ in sentences]
-    assert subject.translate(["Go."]) == [""]
+    assert subject.translate(["Go."]) == ["Go."]
     assert caplog.messages == [f"line {n}: the model gave no text for a sentence." for n in (2, 1)]
 
 
@@ -191,14 +211,14 @@ def test_an_address_moves_with_its_stand_in():
 def test_another_stand_in_is_tried_when_the_model_garbles_one():
     subject = translator(lambda text: text.replace("X", "Ypsilon"))
     assert subject.translate([f"See {URL} now."]) == [f"See {URL} now."]
-    assert len(subject.engine.seen) == 2
+    assert subject.engine.seen[:2] == ["See X now.", "See Tom now."]
 
 
 def test_a_name_that_the_vocabulary_knows_whole_is_tried_before_others():
     subject = translator(lambda text: text.replace("X", ""))
     subject.engine.vocabulary = Vocabulary.train([("Madrid Madrid", "in Madrid")], size=280)
     subject.translate([f"See {URL} now."])
-    assert subject.engine.seen == ["See X now.", "See Madrid now."]
+    assert subject.engine.seen[:2] == ["See X now.", "See Madrid now."]
 
 
 def test_a_model_that_copies_nothing_gets_a_sentence_without_stand_ins():
@@ -234,7 +254,7 @@ def test_no_model_can_lose_or_alter_a_span(words, model, max_length, split):
     for span in SPANS:
         assert [one.text.count(span) for one in found] == [words.count(span)] * len(found)
     # Nothing may cling to an address, either, which would make it another one.
-    addresses = sorted(span for span in mask(found[0].text)[1] if "example" in span)
+    addresses = sorted(span.text for span in mask(found[0].text)[1] if span.kind == "address")
     assert [span.strip("()") for span in addresses] == sorted(w for w in words if "example" in w)
 
 
@@ -243,7 +263,8 @@ def test_no_model_can_lose_or_alter_a_span(words, model, max_length, split):
 def test_a_model_that_copies_returns_every_character(lines, max_length):
     results = translator(str, max_length).translate(lines)
     for line, result in zip(lines, results, strict=True):
-        assert sorted("".join(result.split())) == sorted("".join(clean(line).split()))
+        expected = clean(without_invisible(line)).upper()  # Capitals come back, but "ẞ" as "SS".
+        assert sorted("".join(result.upper().split())) == sorted("".join(expected.split()))
         assert len(result.splitlines()) <= 1
 
 

@@ -29,10 +29,10 @@ def translate(request, caplog, monkeypatch):
     """Gives the translation of a line by a model that writes `output`, and the warnings."""
     monkeypatch.setattr(logging.getLogger("tf_transformer"), "propagate", True)
 
-    def translate(line, output):
+    def translate(line, output, **options):
         engine = FakeEngine(lambda _: output.replace("⁇", request.param))
         engine.vocabulary = vocabulary(request.param)
-        return *Translator.from_engine(engine).translate([line]), caplog.messages
+        return *Translator.from_engine(engine).translate([line], **options), caplog.messages
 
     return translate
 
@@ -43,7 +43,7 @@ def test_copied_characters_come_back_each_in_its_own_word(translate):
 
 
 def test_characters_that_are_not_copied_are_named(translate):
-    text, [warning] = translate("Mr Peña met 東京 in a café", "Herr Pe⁇a traf sich")
+    text, [warning] = translate("Mr Peña met 東京 in a café", "Herr Pe⁇a traf sich", protect=False)
     assert text == "Herr Peña traf sich"
     assert warning.startswith("line 1: the model's vocabulary lacks 東京 é,")
 

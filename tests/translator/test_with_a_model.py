@@ -1,7 +1,47 @@
+import gc
+import json
+import re
+import weakref
+from pathlib import Path
+
 import pytest
 from translator.fake_engine import vocabulary
 
 import tf_transformer as tft
+
+# Model-written. `right` is a pattern for the whole translation.
+CASES = list(map(json.loads, Path(__file__).with_name("sentences.jsonl").read_bytes().splitlines()))
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(None, id="shipped", marks=pytest.mark.slow),
+        pytest.param("google-t5/t5-small", id="t5", marks=pytest.mark.published),
+    ],
+)
+def translated(request, real_model):
+    translator = tft.Translator.load(request.param or real_model, "de")
+    sources = [case["source"] for case in CASES]
+    found = translator.hypotheses(sources, keep_layout=True)
+    return {source: best for source, [best] in zip(sources, found, strict=True)}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["source"])
+def test_what_models_get_wrong_on_their_own_comes_out_right(translated, case):
+    best = translated[case["source"]]
+    assert re.fullmatch(case["right"], best.text), best.text
+    assert best.warnings == []
+
+
+def test_graphs_of_options_that_are_no_longer_used_are_let_go():
+    config = tft.TransformerConfig.tiny(vocab_size=len(vocabulary()), d_model=16)
+    engine = tft.Translator(tft.Transformer(config), vocabulary()).engine
+    graphs = [
+        weakref.ref(engine._search(engine.decoding.replace(beam_size=n + 1))) for n in range(9)
+    ]
+    gc.collect()
+    assert [graph() is not None for graph in graphs] == [False] * 5 + [True] * 4
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@
 
 import dataclasses
 import itertools
+import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -12,15 +13,20 @@ from pathlib import Path
 from tf_transformer import formats
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
-from tf_transformer.cli.translate import check_decoding_flags
+from tf_transformer.cli.translate import check_decoding_flags, define_protect_flag
 from tf_transformer.config import DecodingConfig
 from tf_transformer.corpus import Corpus, ReadingConfig, named
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import comparison, scores, texts
 from tf_transformer.evaluation.texts import Texts
-from tf_transformer.translator import BATCH_SIZE, Job
+from tf_transformer.translation.batches import BATCH_SIZE
+from tf_transformer.translation.job import Job
 
 _MODES = "Give either --model and --data, or --hypotheses and --references."
+_SCORED = {
+    True: "Scored with protection, as translate gives it; --noprotect scores the bare model.",
+    False: "Scored the bare model (--noprotect).",
+}
 _BATCHES_SORTED_TOGETHER = 16
 
 _logger = logging.getLogger(__name__)
@@ -52,6 +58,7 @@ def define_flags(flags: Flags) -> None:
         choices=scores.TOKENIZERS,
     )
     flags.define("json", bool, False, "Print one JSON object.")
+    define_protect_flag(flags)
     flags.define("batch_size", int, BATCH_SIZE, "Most sentences translated at once.")
     flags.define_settings(DecodingConfig, without=["n_best"])
     flags.define_settings(ReadingConfig)
@@ -83,7 +90,11 @@ def run(flags: Flags) -> None:
     )
     (_, first), *others = found.systems
     result = comparison.compare(found.systems, scorer) if others else scorer(first)
-    print(result.to_json() if flags.json else result.summary())
+    if flags.json:
+        scored = {"protect": flags.protect} if flags.model else {}
+        print(json.dumps(json.loads(result.to_json()) | scored))
+    else:
+        print(result.summary() + (f"\n{_SCORED[flags.protect]}" if flags.model else ""))
     if flags.sentence_scores:
         with streams.open_output(flags.sentence_scores) as write:
             write(comparison.sentence_scores(found, scorer))
@@ -102,7 +113,7 @@ def _translate(flags: Flags, reading: ReadingConfig) -> Texts:
     comparison.check_size(len(engines), len(pairs))
     _check_outputs(flags, {"--data": corpus.files})
     jobs = [
-        (name, Job(engine, options, flags.batch_size, split_sentences=False))
+        (name, Job(engine, options, flags.batch_size, split_sentences=False, protect=flags.protect))
         for name, engine in engines
     ]
     systems: list[texts.System] = []
@@ -134,7 +145,7 @@ def _with_split(data: str) -> str:
 
 def _read(flags: Flags, reading: ReadingConfig) -> Texts:
     for_models = {field.name for field in dataclasses.fields(DecodingConfig)}
-    for_models |= {"output", "batch_size", *reading.to_dict()}
+    for_models |= {"output", "batch_size", "protect", *reading.to_dict()}
     for name in sorted(for_models - {"source_lang", "target_lang", "encoding"}):
         if flags.was_given(name):
             raise UserError(f"--{name} goes with --model and --data, not with --hypotheses.")

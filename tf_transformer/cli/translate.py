@@ -10,6 +10,7 @@ import json
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from tf_transformer import formats
@@ -18,8 +19,9 @@ from tf_transformer.cli.flags import Flags
 from tf_transformer.cli.streams import Row
 from tf_transformer.config import DecodingConfig
 from tf_transformer.errors import UserError
-from tf_transformer.text.lines import read_lines, read_raw_lines
-from tf_transformer.translator import BATCH_SIZE, Job, check_batch_size
+from tf_transformer.text.lines import clean, is_damaged, read_raw_lines, warn_of_damage
+from tf_transformer.translation.batches import BATCH_SIZE, check_batch_size
+from tf_transformer.translation.job import Job
 
 _BATCHES_SORTED_TOGETHER = 32
 
@@ -35,10 +37,19 @@ def define_flags(flags: Flags) -> None:
     flags.define("encoding", str, None, "The input's, if not UTF-8, UTF-16 or Windows-1252.")
     flags.define("split_sentences", bool, True, "Translate a line sentence by sentence.")
     flags.define("source_lang", str, None, "Whose rules split sentences; by default the model's.")
+    define_protect_flag(flags)
+    flags.define("keep_layout", bool, False, "Keep indentation, tabs and fenced code as they are.")
+    flags.define("glossary", str, None, "A table of terms, each with the translation to use.")
+    flags.define("strict", bool, False, "End with status 1 if any line got a warning.")
     flags.define("json", bool, False, "Write JSON Lines with scores, as --n_best does.")
     flags.define("targets", str, None, "Score this file's lines as translations of the input's.")
     flags.define("batch_size", int, BATCH_SIZE, "Most sentences translated at once.")
     flags.define_settings(DecodingConfig)
+
+
+def define_protect_flag(flags: Flags) -> None:
+    help = "Keep numbers, placeholders, tags and the like. --noprotect gives the bare model."
+    flags.define("protect", bool, True, help)
 
 
 def check_decoding_flags(flags: Flags) -> dict[str, Any]:
@@ -52,8 +63,11 @@ def check_decoding_flags(flags: Flags) -> dict[str, Any]:
 
 def run(flags: Flags) -> None:
     options = check_decoding_flags(flags)
-    if flags.targets and options:
-        raise UserError(f"--targets scores and does not search; leave --{min(options)} out.")
+    for_searches = [*sorted(options), *filter(flags.was_given, ("glossary", "keep_layout"))]
+    if flags.targets and for_searches:
+        raise UserError(f"--targets scores and does not search; leave --{for_searches[0]} out.")
+    if flags.glossary is not None and not Path(flags.glossary).expanduser().is_file():
+        raise UserError(f"--glossary={flags.glossary} is not a file; check the path.")
     if flags.targets == "-" and flags.input in (None, "-"):
         raise UserError("--input and --targets cannot both be standard input; name a file.")
     with contextlib.ExitStack() as stack:
@@ -62,7 +76,7 @@ def run(flags: Flags) -> None:
             inputs["--targets"] = stack.enter_context(
                 streams.open_input(flags.targets, "--targets")
             )
-        streams.check_is_not_input(flags.output, inputs)
+        streams.check_is_not_input(flags.output, inputs | {"--glossary": flags.glossary})
         write = stack.enter_context(streams.open_output(flags.output))
         from_files = all(map(streams.is_file, inputs.values()))
         total = None
@@ -73,7 +87,16 @@ def run(flags: Flags) -> None:
             rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
 
         engine = formats.load(flags.model, flags.target_lang)
-        job = Job(engine, options, flags.batch_size, flags.split_sentences, flags.source_lang)
+        job = Job(
+            engine,
+            options,
+            flags.batch_size,
+            flags.split_sentences,
+            flags.source_lang,
+            protect=flags.protect,
+            keep_layout=flags.keep_layout,
+            glossary=flags.glossary,
+        )
         if inputs["--input"].isatty():
             _logger.info("Type a line to translate. End with Ctrl-D.")
         advance = stack.enter_context(streams.progress(total))
@@ -83,6 +106,11 @@ def run(flags: Flags) -> None:
             else:
                 write(_translated(job, chunk, flags.json or flags.was_given("n_best")))
             advance(len(chunk))
+    if flags.strict and (count := job.lines_with_warnings):
+        raise UserError(
+            f"{count:,} of the lines got a warning, and --strict was given. All were written; "
+            "--json lists each line's warnings."
+        )
 
 
 def _count_lines(stream: BinaryIO, encoding: str | None) -> int:
@@ -92,12 +120,18 @@ def _count_lines(stream: BinaryIO, encoding: str | None) -> int:
     return count
 
 
+def _lines(stream: BinaryIO, encoding: str | None) -> Iterator[str]:
+    """Not cleaned yet, since their tabs and indentation matter."""
+    name, warned = streams.name_of(stream), False
+    for number, line in enumerate(read_raw_lines(stream, name, encoding), 1):
+        if not warned and (warned := is_damaged(line)):
+            warn_of_damage(name, number)
+        yield line
+
+
 def _rows(inputs: Mapping[str, BinaryIO], encoding: str | None) -> Iterator[Row]:
     names = [streams.name_of(stream) for stream in inputs.values()]
-    sides = [
-        read_lines(stream, encoding=encoding, name=name)
-        for stream, name in zip(inputs.values(), names, strict=True)
-    ]
+    sides = [_lines(stream, encoding) for stream in inputs.values()]
     rows = itertools.zip_longest(*sides)
     for done, row in enumerate(rows):
         if None not in row:
@@ -106,7 +140,10 @@ def _rows(inputs: Mapping[str, BinaryIO], encoding: str | None) -> Iterator[Row]
         # Blank lines at the end of the longer file are no fault.
         counts = [done, done]
         for number, rest in enumerate(itertools.chain([row], rows), done + 1):
-            counts = [number if text else count for text, count in zip(rest, counts, strict=True)]
+            counts = [
+                number if clean(text or "") else count
+                for text, count in zip(rest, counts, strict=True)
+            ]
         if counts[0] != counts[1]:
             raise UserError(
                 f"{names[0]} has {counts[0]} lines but {names[1]} has {counts[1]}. "
@@ -129,14 +166,15 @@ def _translated(job: Job, chunk: list[Row], as_json: bool) -> Iterator[str]:
     for source, found in zip(sources, job.translate(sources), strict=True):
         if as_json:
             translations = [one._asdict() | {"score": _number(one.score)} for one in found]
-            yield json.dumps({"source": source, "translations": translations}, ensure_ascii=False)
+            record = {"source": clean(source), "translations": translations}
+            yield json.dumps(record, ensure_ascii=False)
         else:
             yield found[0].text
 
 
 def _scored(job: Job, chunk: list[Row]) -> Iterator[str]:
     for (source, target), score in zip(chunk, job.score(*zip(*chunk, strict=True)), strict=True):
-        record = {"source": source, "target": target, "score": _number(score)}
+        record = {"source": clean(source), "target": clean(target), "score": _number(score)}
         yield json.dumps(record, ensure_ascii=False)
 
 

@@ -21,6 +21,7 @@ from tf_transformer.model import Transformer, storage  # noqa: E402
 from tf_transformer.model_directory import Description, Languages  # noqa: E402
 from tf_transformer.text.vocabulary import Vocabulary  # noqa: E402
 
+_GRAPHS_KEPT = 4  # Each set of options has its own, of some 25 MB.
 _IDS = tf.TensorSpec([None, None], tf.int32)
 
 
@@ -38,7 +39,7 @@ class ModelEngine(Engine):
         self.model = model
         languages, decoding = languages or self.languages, decoding or self.decoding
         self.adopt(Description(model.config, vocabulary, languages, decoding))
-        self._search = functools.cache(self._trace_search)
+        self._search = functools.lru_cache(_GRAPHS_KEPT)(self._trace_search)
         self._score = tf.function(
             functools.partial(log_probabilities, model), [_IDS, _IDS], autograph=False
         )

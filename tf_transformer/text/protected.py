@@ -1,249 +1,276 @@
-"""Keeps URLs, e-mail addresses and emoji from the model, and puts them into its translation.
-
-`mask` replaces each by a one-character mark, so that nothing later can cut through one. An address
-has a role in its sentence, so the model is shown a stand-in that it is likely to copy. An emoji has
-none, and is left out. Whatever was left out, or was not copied, is inserted by its position in the
-source: a model can misplace a span, but never lose or alter it.
-"""
+"""A sentence with its spans masked: what is copied around it, and what a model is shown of it."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
 
 import regex
 
-# Unicode reserves these for a program's own use. Any in the input are protected like emoji.
-ADDRESS, ASIDE = "\ufdd0", "\ufdd1"
-MARKS = ADDRESS + ASIDE
-
-# Scripts written without spaces, as the inside of a character class.
-UNSPACED = (
-    r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-    r"\u3000-\u303f\uff01-\uff60"
+from tf_transformer.text import numbers, sentences
+from tf_transformer.text.familiarity import Familiarity
+from tf_transformer.text.spans import (
+    ASIDE,
+    CLOSE,
+    FIRST_OWN_MARK,
+    LIKE_A_NAME,
+    LIKE_A_NUMBER,
+    MARKS,
+    OPEN,
+    OWN_MARKS,
+    UNSPACED,
+    WORD,
+    Span,
+    is_spaced_letter,
 )
 
-# Stand-ins. A letter says nothing about gender or meaning, but only a large model copies one. A
-# small model copies just the names that it has seen often, if both languages spell them alike.
-_LETTERS = ("X", "Y", "Z", "Q", "W", "K")
-_NAMES = (
-    *("Tom", "Maria", "Anna", "Paul", "Peter", "David", "Laura", "Obama"),
-    *("Boston", "Paris", "China", "London", "Berlin", "Japan", "Madrid", "Internet"),
+MARK = re.compile(f"[{OWN_MARKS}]")
+LETTER = re.compile(r"[^\W\d_]")
+
+_ROLE = re.compile(f"[{MARKS}]")
+_SILENT = rf"[\s{ASIDE}{OPEN}{CLOSE}]"
+_BULLET = r"[\p{Pd}\p{So}\p{Sm}*•‣⁃·#]++\s|[\p{Pd}•>](?=\p{L})|\[[ xX]\]\s|\(?(?:\d{1,3}|[a-z])\)\s"
+_HEADS = {
+    is_number: regex.compile(rf"(?:{_SILENT}|{_BULLET}|{WORD}:\s{item})*+")
+    for is_number, item in ((True, ""), (False, r"|\d{1,3}(?:\.\d{1,3})*\.\s"))
+}
+_TAIL = regex.compile(
+    rf"(?r)(?:(?<=[:：.!?])[\s{MARKS}]*|(?:{_SILENT}|\s[\p{{So}}#\\]+)*)",
 )
-
-_EMOJI = r"""(?:
-    (?: [\#*0-9]\ufe0f?\u20e3 | [©®™]\ufe0f | [\ufdd0\ufdd1]
-      | [[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}]--[©®™]] )
-    [\u200d\ufe0e\ufe0f\U000e0020-\U000e007f]*+
-)++"""
-_LETTER = rf"[\w--[{UNSPACED}]]"
-_LABEL = rf"[{_LETTER}\-]{{1,63}}+"
-# Japanese and Chinese text follows a URL with no space, so it is part of one only after a "/".
-_URL_TAIL = rf"""(?:
-    [^\s<>"“”„«»\ufdd0\ufdd1{UNSPACED}] | (?<=[/=\#_\-])[[{UNSPACED}]&&\w]++
-)"""
-_LOCAL = rf"[{_LETTER}.%+\-]"
-# Every repeat before the part that may fail is bounded, which keeps a search linear.
-_ADDRESS = rf"""
-    (?<![A-Za-z0-9]) (?i: [a-z][a-z0-9+]{{1,15}}+:// | mailto: | www\. ) {_URL_TAIL}++
-  | (?<!{_LOCAL}) {_LOCAL}[{_LOCAL}']{{0,63}}+ @ {_LABEL} (?:\.{_LABEL})*+
-  | (?<![{_LETTER}.\-]) (?:{_LABEL}\.){{1,8}}
-    (?: (?:com|org|net|edu|gov|info|io|ai|eu|uk|de|fr|ch|nl|ru|cn|jp)(?!{_LETTER})
-      | (?<=\w\w\.|\bt\.)[a-z]{{2,6}}(?=/\w) )
-    (?: (?::\d++|(?=/|\?\w)) {_URL_TAIL}*+ )?
-"""
-_SPAN = regex.compile(rf"(?P<address>{_ADDRESS}) | {_EMOJI}", regex.VERBOSE | regex.V1)
-_BRACKETS = {")": "(", "]": "[", "}": "{", ">": "<"}
-
-_MARK = regex.compile(f"[{MARKS}]")
-_WORDY = regex.compile(r"[\p{L}\p{N}]")
-_UNSPACED = regex.compile(f"[{UNSPACED}]")
-_HEAD = regex.compile(rf"(?:\s*+{ASIDE})*+\s*+")
-_TAIL = regex.compile(rf"(?r)(?:(?<=[:：.!?])[\s{MARKS}]*|[\s{ASIDE}]*)")
-# What may follow an address without seeming to be part of it.
-_CLEAR = rf"(?=[.,;:!?…)\]\"'“”‘’«»]{{0,4}}(?:\s|$|[{UNSPACED}]))"
-_PLACE = regex.compile(
-    rf"(?<=\w){_CLEAR}(?![[{UNSPACED}]&&\w])|(?<=\S)(?=\s|$)|(?<=[、。，！？])", regex.V1
+# Nearly all sentences are like this, and none of the searches below would find anything in them.
+_PLAIN = re.compile(r"[A-Za-z\"][a-z' ](?:[a-z ,.;:!?'\"()\-]|[A-Z](?![A-Z]))*+")
+_WORD = regex.compile(
+    rf"\p{{Han}}++|[[{UNSPACED}]&&[\p{{L}}\p{{M}}]--\p{{Han}}]++"
+    rf"|[\p{{L}}--[{UNSPACED}]][[\p{{L}}\p{{M}}\u200c\u200d]--[{UNSPACED}]]*+",
+    regex.V1,
 )
+_WITHIN_A_QUOTATION = regex.compile(rf"[\s,\-'’·،{UNSPACED}]{{0,3}}")
+_CAPITALS = regex.compile(r"(?<![\w'’])\p{Lu}[\p{Lu}'’]*+(?:[ \-]\p{Lu}[\p{Lu}'’]*+(?!\w))*(?!\w)")
+_BETWEEN_SPANS = re.compile(rf"[{OWN_MARKS}][^{OWN_MARKS}]* (?=[^\W\d]+ [{OWN_MARKS}])")
+_SMALL_WORD = regex.compile(r"(?<![\w'’])\p{Ll}")
 
 
-def mask(line: str) -> tuple[str, list[str]]:
-    """The line with a mark in place of each protected span, and the spans in order."""
-    parts, spans, done = [], [], 0
-    for match in _SPAN.finditer(line):
-        start, end = match.span()
-        mark = ASIDE
-        if match["address"]:
-            end = start + len(_without_punctuation(match[0]))
-            if start > done and _BRACKETS.get(line[end : end + 1]) == line[start - 1]:
-                start, end = start - 1, end + 1
-            else:
-                mark = ADDRESS
-        parts += [line[done:start], mark]
-        spans.append(line[start:end])
-        done = end
-    return "".join([*parts, line[done:]]), spans
-
-
-def _without_punctuation(address: str) -> str:
-    """Leaves the sentence its full stop, and the brackets that the address did not open."""
-    unopened = {
-        closing: address.count(closing) - address.count(opening)
-        for closing, opening in _BRACKETS.items()
-    }
-    end = len(address)
-    while (last := address[end - 1]) in ".,;:!?…'‘’" or unopened.get(last, 0) > 0:
-        if last in unopened:
-            unopened[last] -= 1
-        end -= 1
-    return address[:end]
-
-
-def familiar_names(count: Callable[[str], int]) -> list[str]:
-    """The names that can stand in, the most familiar first: those of which `count` finds the
-    fewest pieces, since a vocabulary learns whole words only from frequent ones.
-    """
-    return sorted(_NAMES, key=count)
-
-
-class Source(NamedTuple):
-    """A sentence as the model sees it, and the stand-ins in it."""
-
-    text: str
-    stand_ins: Sequence[str]
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Sentence:
-    """A masked sentence: its `body` is translated, and its `head` and `tail` are copied."""
+    """Its `body` is translated, and its `head` and `tail` are copied.
+
+    In the body, each span is a mark of its own. Every mark that opens has a partner that closes,
+    which stands for no text if the real one is in another sentence.
+    """
 
     head: str
     body: str
     tail: str
+    spans: dict[str, Span] = dataclasses.field(default_factory=dict)
+    closers: dict[str, str] = dataclasses.field(default_factory=dict)  # By the mark that opens.
+    in_capitals: bool = False
 
     @classmethod
-    def of(cls, masked: str) -> "Sentence":
-        if not _WORDY.search(masked):
-            return cls(masked, "", "")
-        start = _HEAD.match(masked).end()
-        end = _TAIL.match(masked).start()
-        return cls(masked[:start], masked[start:end], masked[end:])
+    def bare(cls, text: str) -> Self:
+        """A sentence in which nothing is protected."""
+        body = text.strip()
+        return cls("", body, text[len(text.rstrip()) :])
 
-    def sources(self, names: Sequence[str]) -> list[Source]:
-        """What to show the model until it copies the stand-ins. The last has none."""
-        choices: list[Sequence[str]] = []
-        if count := self.body.count(ADDRESS):
-            letters, names = (
-                [word for word in words if not _word(word).search(self.body)]
-                for words in (_LETTERS, names)
-            )
-            choices = [letters[:count], names[:count], names[count : 2 * count]]
-        choices = [*(choice for choice in choices if len(choice) == count), ()]
-        return [Source(self._source(choice), choice) for choice in choices if self.body]
+    @classmethod
+    def of(
+        cls, masked: str, spans: Sequence[Span], familiar: Familiarity, language: str | None
+    ) -> Self:
+        """`masked` has a letter, and a mark for each of `spans`. Further spans are found here."""
+        if _PLAIN.fullmatch(masked):
+            sentence = cls.bare(masked)
+            sentence._normalize_title(familiar)
+            return sentence
+        placed = dict(zip((mark.start() for mark in _ROLE.finditer(masked)), spans, strict=True))
+        start, end = _body(masked, placed, language)
+        head, inner, tail = (
+            [span for place, span in placed.items() if first <= place < last]
+            for first, last in ((0, start), (start, end), (end, len(masked)))
+        )
+        sentence = cls(unmask(masked[:start], head), "", unmask(masked[end:], tail))
+        if masked[end : end + 1] == WORD:
+            sentence.tail = f" {sentence.tail}"
+        remaining = iter(inner)
+        sentence.body = _ROLE.sub(lambda _: sentence._mark(next(remaining)), masked[start:end])
+        sentence.body = numbers.PATTERN.sub(
+            lambda match: sentence._mark(_number(match, familiar)), sentence.body
+        )
+        sentence._mask_foreign_words(familiar)
+        if not LETTER.search(sentence.body):
+            return cls(unmask(masked, spans), "", "")
+        sentence._normalize_capitals(familiar)
+        sentence._normalize_title(familiar)
+        sentence._find_partners()
+        return sentence
 
-    def _source(self, stand_ins: Sequence[str]) -> str:
-        names = iter(stand_ins)
+    def source(self, shown: Mapping[str, str], body: str | None = None) -> str:
+        """The body, or some of it, with what is `shown` for each span. Others are left out."""
         # To a model, a no-break space is a rare character that makes one word of two.
-        text, *rest = _MARK.split(" ".join(self.body.split()))
-        for mark, after in zip(_MARK.findall(self.body), rest, strict=True):
-            name = next(names, "") if mark == ADDRESS else ""
-            if name:
-                text = _abut(_abut(text, name), after)
-            elif after[:1] in ("", " ", *".,;:!?)") and text.endswith(" "):
+        body = " ".join((self.body if body is None else body).split())
+        if not self.spans:
+            return body
+        text, *rest = MARK.split(body)
+        previous = ""
+        for mark, after in zip(MARK.findall(body), rest, strict=True):
+            span, word = self.spans[mark], shown.get(mark, "")
+            if word and (word == span.shown or not word[0].isalpha() or span.kind == "entity"):
+                text += word + after
+            elif word:
+                text = _abut(_abut(text, word), after)
+            elif span.role in (OPEN, CLOSE):
+                text = _abut(text, after) if previous + span.role == CLOSE + OPEN else text + after
+            elif after[:1] in tuple(" .,;:!?)") and text.endswith(" "):
                 text = text[:-1] + after
             else:
                 text = _abut(text, after)
-        return text.strip()
+            previous = "" if after else span.role
+        return " ".join(text.split())
 
-    def restore(self, translation: str, stand_ins: Sequence[str], spans: Sequence[str]) -> str:
-        """The whole translated sentence. `spans` are those of this sentence's marks."""
-        remaining = iter(spans)
-        head = _unmask(self.head, remaining)
-        body = self._restore_body(translation, stand_ins, remaining)
-        tail = _unmask(self.tail, remaining)
-        if body and self.tail.startswith(ADDRESS):
-            body += " "
-        return head + body + tail
+    def halves(self) -> list["Sentence"]:
+        """The body without its tags, in two parts that each have some of the other spans, if it can
+        be. The word before a span goes with it: "She ran 13 km" and "in 86 minutes."
+        """
+        words = {mark: span for mark, span in self.spans.items() if span.role == WORD}
+        body = self.source({mark: mark for mark in words})
+        if not (cuts := [cut.end() for cut in _BETWEEN_SPANS.finditer(body)]):
+            return []
+        cut = min(cuts, key=lambda cut: abs(cut - len(body) / 2))
+        return [
+            Sentence("", half, "", {mark: words[mark] for mark in MARK.findall(half)})
+            for half in (body[:cut].strip(), body[cut:])
+        ]
 
-    def _restore_body(self, text: str, stand_ins: Sequence[str], spans: Iterator[str]) -> str:
-        marks = list(_MARK.finditer(self.body))
-        if not marks:
-            return text
-        names = iter(stand_ins)
-        edits: list[tuple[int, int, str]] = []
-        places = [0, *(place.start() for place in _PLACE.finditer(text))]
-        before, total, done = 0, len(_WORDY.findall(self.body)), 0
-        for mark in marks:
-            span = next(spans)
-            before += len(_WORDY.findall(self.body, done, mark.start()))
-            done = mark.end()
-            name = next(names, None) if mark[0] == ADDRESS else None
-            if name and (copy := _only_copy(name, text)):
-                edits.append((copy.start(), copy.end(), span))
-                continue
-            place = self._place(mark.start(), before / total, text, places)
-            places = places[places.index(place) :]  # Spans that are inserted keep their order.
-            edits.append((place, place, span))
-        parts, done = [], 0
-        for start, end, span in sorted(edits, key=lambda edit: edit[:2]):
-            parts.append(text[done:start])
-            previous = next((part[-1] for part in reversed(parts) if part), " ")
-            inserted = start == end
-            opened = not inserted and not previous.isalnum()
-            gap_before = "" if previous == " " or opened else " "
-            gap_after = " " if text[end : end + 1].isalnum() or (end == 0 and text) else ""
-            parts.append(gap_before + span + gap_after)
-            done = end
-        return "".join([*parts, text[done:]])
+    def restore(self, masked: str, written: Mapping[str, str]) -> str:
+        """The whole translation, from that of the body. Spans that are `written` stay as that."""
+        parts, depth = [], int(self.in_capitals)
+        for text, mark in zip(MARK.split(masked), [*MARK.findall(masked), ""], strict=True):
+            parts.append(text.upper() if depth else text)
+            if span := self.spans.get(mark):
+                text = written.get(mark, span.text)
+                is_language = span.kind == "term" or (span.kind == "number" and mark in written)
+                parts.append(text.upper() if depth and is_language else text)
+                depth += (span.kind == "capitals") * (1 if span.role == OPEN else -1)
+        return "".join([self.head, *parts, self.tail])
 
-    def _place(self, mark: int, share: float, text: str, places: Sequence[int]) -> int:
-        """Where in `text` a span belongs that came after this share of the source's letters."""
-        left = self.body[:mark].rstrip(" " + MARKS)[-1:]
-        right = self.body[mark:].lstrip(" " + MARKS)[:1]
+    def _mark(self, span: Span) -> str:
+        mark = chr(FIRST_OWN_MARK + len(self.spans))
+        self.spans[mark] = span
+        return mark
 
-        def distance(place: int) -> float:
-            # Punctuation survives translation better than word order does.
-            sides = (left, text[place - 1 : place]), (right, text[place : place + 1])
-            anchors = sum(old == new and not old.isalnum() for old, new in sides)
-            return abs(place / max(1, len(text)) - share) - 0.3 * anchors
+    def _mask_foreign_words(self, familiar: Familiarity) -> None:
+        """Also abbreviations that the model has to spell letter by letter."""
+        body = self.body
+        runs: list[tuple[int, int]] = []
+        for word in _WORD.finditer(body):
+            text, (start, end) = word[0], word.span()
+            is_foreign = not text.isascii() and familiar.is_foreign(text)
+            if is_foreign or (text.isupper() and _is_spelled(text, body, familiar)):
+                if runs and _WITHIN_A_QUOTATION.fullmatch(body, runs[-1][1], start):
+                    start = runs.pop()[0]
+                runs.append((start, end))
+        for start, end in reversed(runs):
+            span = Span(body[start:end], WORD, "foreign", body[start:end], LIKE_A_NAME)
+            self.body = self.body[:start] + self._mark(span) + self.body[end:]
 
-        return min(places, key=distance)
+    def _normalize_capitals(self, familiar: Familiarity) -> None:
+        """A sentence in capitals is noted as that. A few words in them are like a pair of tags."""
+        terms = {mark: span for mark, span in self.spans.items() if span.kind == "term"}
+        whole = self.body + "".join(span.shown for span in terms.values())
+        if whole.isupper() and len(LETTER.findall(whole)) > 1:
+            self.in_capitals = True
+            self.body = _capitalized(familiar.usual_case(self.body))
+            for mark, span in terms.items():
+                self.spans[mark] = dataclasses.replace(span, shown=familiar.usual_case(span.shown))
+            return
+
+        def enclosed(match: regex.Match) -> str:
+            if not _are_words(match[0], familiar):
+                return match[0]
+            words = familiar.usual_case(match[0])
+            opener = Span("", OPEN, "capitals")
+            marks = self._mark(opener), self._mark(Span("", CLOSE, "capitals", opener=opener))
+            return (words if match.start() else _capitalized(words)).join(marks)
+
+        self.body = _CAPITALS.sub(enclosed, self.body)
+
+    def _normalize_title(self, familiar: Familiarity) -> None:
+        """A Sentence Like This One is no name, as a word like "The" in its middle shows."""
+        if _SMALL_WORD.search(self.body) or self.in_capitals:
+            return
+        inner = self.body.lower().split()[1:-1]
+        if any(len(word) > 1 and familiar.is_common(word) for word in inner):
+            self.body = _capitalized(familiar.usual_case(self.body))
+
+    def _find_partners(self) -> None:
+        waiting: list[str] = []
+        for mark in MARK.findall(self.body):
+            if self.spans[mark].role == OPEN:
+                waiting.append(mark)
+            elif self.spans[mark].role == CLOSE:
+                if not waiting:
+                    waiting.append(self._mark(Span("", OPEN, "edge")))
+                    self.body = waiting[-1] + self.body
+                self.closers[waiting.pop()] = mark
+        for mark in reversed(waiting):
+            self.closers[mark] = self._mark(Span("", CLOSE, "edge"))
+            self.body += self.closers[mark]
+
+
+def unmask(masked: str, spans: Iterable[Span]) -> str:
+    remaining = iter(spans)
+    return _ROLE.sub(lambda _: next(remaining).text, masked)
 
 
 def count_marks(masked: str) -> int:
-    return masked.count(ADDRESS) + masked.count(ASIDE)
+    return 0 if masked.isascii() else len(_ROLE.findall(masked))
 
 
-def all_copied(stand_ins: Sequence[str], translation: str) -> bool:
-    """Whether each stand-in came back once, and as a word of its own."""
-    return all(_only_copy(name, translation) for name in stand_ins)
+def _body(masked: str, placed: Mapping[int, Span], language: str | None) -> tuple[int, int]:
+    """Where it starts and ends. A tag stays in it if its partner does."""
+    start = _HEADS[sentences.writes_ordinals_with_a_stop(language)].match(masked).end()
+    end = max(start, _TAIL.match(masked).start())
+    places = {span: place for place, span in placed.items()}
+    pairs = [(places[s.opener], place) for place, s in placed.items() if s.opener in places]
+    while torn := [pair for pair in pairs if (start <= pair[0] < end) != (start <= pair[1] < end)]:
+        start = min(start, *(first for first, _ in torn))
+        end = max(end, *(last + 1 for _, last in torn))
+    return start, end
 
 
-def is_unspaced(character: str) -> bool:
-    """Whether this character belongs to a script that is written without spaces."""
-    return bool(_UNSPACED.match(character))
+def _number(match: regex.Match, familiar: Familiarity) -> Span:
+    text = match[0]
+    if match["code"]:
+        return Span(text, WORD, "code", text, ("number", "number word", "letter", "name"))
+    stand_ins = ("year", "year", "number word") if numbers.DATE.fullmatch(text) else LIKE_A_NUMBER
+    unknown = tuple(
+        unit
+        for unit in numbers.UNITS.findall(text)
+        if any(map(familiar.lacks, unit)) or (unit.isalpha() and familiar.pieces(unit) > 1)
+    )
+    return Span(text, WORD, "number", text, stand_ins, units=unknown)
 
 
-@functools.cache
-def _word(name: str) -> regex.Pattern:
-    return regex.compile(rf"(?<!{_LETTER}){name}(?!{_LETTER})", regex.V1)
+def _are_words(capitals: str, familiar: Familiarity) -> bool:
+    """Whether these are ordinary words, and no abbreviation such as "US", "WHO" or "NATO"."""
+    letters, pieces = len(LETTER.findall(capitals)), familiar.pieces(capitals)
+    usual = familiar.pieces(familiar.usual_case(capitals))
+    is_long = letters > 3 or (letters == 3 and pieces >= letters)
+    return is_long and usual < pieces and usual <= letters * 0.4
 
 
-def _only_copy(name: str, text: str) -> regex.Match | None:
-    copies = list(_word(name).finditer(text))
-    if len(copies) != 1:
-        return None
-    start, end = copies[0].span()
-    glued = text[start - 1 : start] in tuple("-./@_+%") or not regex.match(_CLEAR, text, pos=end)
-    return None if glued else copies[0]
+def _is_spelled(capitals: str, body: str, familiar: Familiarity) -> bool:
+    """Whether this is an abbreviation that the model knows only letter by letter."""
+    is_alone = len(LETTER.findall(body)) == len(capitals)
+    if len(capitals) < 3 - is_alone or (body.isupper() and not is_alone):
+        return False
+    is_word = _are_words(capitals, familiar) or familiar.pieces(capitals.lower()) == 1
+    return familiar.pieces(capitals) >= len(capitals) and not is_word
+
+
+def _capitalized(text: str) -> str:
+    """With a capital at its start, unless a span comes first."""
+    return re.sub(rf"^([^\w{OWN_MARKS}]*)(\w)", lambda start: start[1] + start[2].upper(), text)
 
 
 def _abut(left: str, right: str) -> str:
     """Joins two texts without making one word of two."""
-    ends = left[-1:], right[:1]
-    spaced = all(end.isalnum() and not is_unspaced(end) for end in ends)
-    return left + " " * spaced + right
-
-
-def _unmask(masked: str, spans: Iterator[str]) -> str:
-    return _MARK.sub(lambda _: next(spans), masked)
+    return left + " " * (is_spaced_letter(left[-1:]) and is_spaced_letter(right[:1])) + right

@@ -3,32 +3,37 @@
 Each function that divides text loses nothing: the parts, put end to end, are the text.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 
 import regex
 import sentencex
 
-from tf_transformer.text.protected import ADDRESS, ASIDE, is_unspaced
+from tf_transformer.text.languages import base
+from tf_transformer.text.spans import ASIDE, CLOSE, OPEN, WORD, is_unspaced
 
 _CONTEXT = 48  # Characters on each side that decide whether a full stop ends a sentence.
 _QUOTES = r"\"'“”„‘’‚«»‹›()\[\]「」『』（）"
 _CANDIDATE = regex.compile(
     rf"""(?P<stop>[\p{{Sentence_Terminal}}…]++)
-    (?P<closers>[\"'“”‘’«»‹›)\]」』）]*+ (?:\ »(?!\w))?+)
-    (?:\s*+{ASIDE})*+
+    {CLOSE}*+ (?P<closers>[\"'“”‘’«»‹›)\]」』）]*+ (?:\ »(?!\w))?+)
+    (?:\s*+[{ASIDE}{CLOSE}])*+
     (?P<gap>\s*+)""",
     regex.VERBOSE,
 )
 _WIDE_STOPS = "。！？｡"
-_ENCLOSING = regex.compile(rf"(?<!\w)[{_QUOTES}]++|[{_QUOTES}]++(?!\w)|{ASIDE}")
+_ENCLOSING = regex.compile(rf"(?<!\w)[{_QUOTES}]++|[{_QUOTES}]++(?!\w)|[{ASIDE}{OPEN}{CLOSE}]")
 _CONTINUATION = regex.compile(r"[\p{Ll}\p{Hiragana},;:、，]")
 _SPEAKER = regex.compile(r"\p{Lu}\w*+(?: \w++){1,2}[.,]")  # "Why?" Tom asked.
 _LIST_ITEM = regex.compile(r"\s*+(?:\d{1,3}(?:\.\d{1,3})*|[IVX]{1,4}|\p{L})\.\s*+")
+_LAST_WORD = regex.compile(rf"(?r)(?<![\w.])(?:\w\w+|{WORD}){CLOSE}*[{_QUOTES}]*[.!?…]+")
+_FIRST_WORD = regex.compile(
+    rf"[{OPEN}{_QUOTES}]*+(?:\p{{Lu}}\p{{L}}++|[AI](?=[ '’]))(?![\w(]|\.\p{{Ll}})"
+)
 
 # These write "3." for "third". After it, only a word like these shows that a sentence has begun.
 _ORDINAL_LANGUAGE = regex.compile("bs|cs|da|de|et|eu|fi|fo|hr|hu|is|lb|lv|nb|nn|no|pl|sk|sl|sr|tr")
 _ORDINAL = regex.compile(r"(?r)(?<![\w.,:])(?:\d{1,3}|[IVX]{1,5})\.")
-_OPENER = regex.compile(
+OPENER = regex.compile(
     r"(?:Ich|Du|Er|Sie|Es|Wir|Ihr|Man|Der|Die|Das|De[mn]|Dies\w*|Ein|Eine[mnrs]?|Mein\w?|Sein\w?"
     r"|Und|Aber|Doch|Auch|Dann|Da|Danach|Damit|Dabei|Im|In|Am|An|Auf|Bei|Mit|Nach|Für|So|Wenn|Als"
     r"|W(?:er|as|ie|o|ann|arum)|I|You|He|She|It|We|They|The|This|That|There|A|And|But|How|What)\b"
@@ -51,13 +56,17 @@ def split(text: str, language: str | None = None) -> list[str]:
 
     With no `language`, a sentence ends only where both English and German rules say so.
     """
-    languages = [regex.split("[-_]", language)[0].lower()] if language else ["en", "de"]
+    languages = [base(language)] if language else ["en", "de"]
     sentences, start = [], 0
     for match in _CANDIDATE.finditer(text):
         if match.end() < len(text) and _ends_sentence(text, start, match, languages):
             sentences.append(text[start : match.end()])
             start = match.end()
     return [*sentences, text[start:]]
+
+
+def writes_ordinals_with_a_stop(language: str | None) -> bool:
+    return bool(language and _ORDINAL_LANGUAGE.fullmatch(base(language)))
 
 
 def _ends_sentence(text: str, start: int, match: regex.Match, languages: list[str]) -> bool:
@@ -69,18 +78,20 @@ def _ends_sentence(text: str, start: int, match: regex.Match, languages: list[st
     if stop[-1] in _WIDE_STOPS:
         return True
     if not match["gap"]:
-        return stop[-1] in "!?" and is_unspaced(right[0])
+        if is_unspaced(right[0]):
+            return stop[-1] in "!?"
+        if not _lacks_only_its_space(match, left, right):
+            return False
     if "en" in languages and match["closers"] and stop[-1] in "!?" and _SPEAKER.match(right):
-        return bool(_OPENER.match(right))
+        return bool(OPENER.match(right))
     if end - start < _CONTEXT and _LIST_ITEM.fullmatch(left):
         return False
     if any(map(_ORDINAL_LANGUAGE.fullmatch, languages)) and _ORDINAL.match(left):
-        return bool(_OPENER.match(right))
+        return bool(OPENER.match(right))
     # sentencex never splits inside quotes or brackets, where a model would drop sentences just the
     # same. So it is asked about one stop at a time, without them. That also keeps time linear.
     left, right = (
-        " ".join(_ENCLOSING.sub("", side).replace(ADDRESS, "Link").split())
-        for side in (left, right)
+        " ".join(_ENCLOSING.sub("", side).replace(WORD, "Link").split()) for side in (left, right)
     )
     return all(
         any(
@@ -91,17 +102,16 @@ def _ends_sentence(text: str, start: int, match: regex.Match, languages: list[st
     )
 
 
-def cut(text: str, fits: Callable[[str], bool]) -> Iterator[str]:
-    """Halves `text`, at a clause if it can, until every part `fits` or is one character."""
-    if len(text) < 2 or fits(text):
-        yield text
-        return
-    middle = _middle(text)
-    yield from cut(text[:middle], fits)
-    yield from cut(text[middle:], fits)
+def _lacks_only_its_space(match: regex.Match, left: str, right: str) -> bool:
+    """Tells "It rains.We stay" from "Foo.Bar", "java.util.List" and "Ph.D"."""
+    word = _LAST_WORD.match(left)
+    if not word or not _FIRST_WORD.match(right):
+        return False
+    return match[0] != "." or word[0].islower() or bool(OPENER.match(right.capitalize()))
 
 
-def _middle(text: str) -> int:
+def middle(text: str) -> int:
+    """Where to halve a text of two characters or more: at a clause, if one is near."""
     centre, reach = len(text) // 2, min(len(text) // 3 + 1, 200)
     for pattern in _CUTS:
         matches = pattern.finditer(text, max(0, centre - reach), centre + reach + 1)

@@ -7,10 +7,12 @@ The model reads one unknown piece for each run of them, and tends to copy it: "P
 import itertools
 import os
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tf_transformer.text.vocabulary import SPACE, UNKNOWN_MARK, Vocabulary
 
+_REST = re.compile(r"[^\W\d_]+")
 _CONTEXT = 8  # Characters on each side by which a mark is matched with its run.
 
 
@@ -26,8 +28,16 @@ class _Run(NamedTuple):
     after: str
 
 
-def restore(vocabulary: Vocabulary, source: str, translation: str) -> Restored:
-    """`translation` with each mark replaced by the source's run that has the most like setting."""
+def restore(
+    vocabulary: Vocabulary,
+    source: str,
+    translation: str,
+    complete: Callable[[str], str] | None = None,
+) -> Restored:
+    """`translation` with each mark replaced by the source's run that has the most like setting.
+
+    A word that begins with any other mark is what `complete` makes of its rest, unless that is "".
+    """
     if vocabulary.has_byte_fallback:
         return Restored(translation, [], 0)
     runs = _runs(vocabulary, source)
@@ -40,12 +50,15 @@ def restore(vocabulary: Vocabulary, source: str, translation: str) -> Restored:
     for mark, run in sorted(pairs, key=lambda pair: -_likeness(marks[pair[0]], runs[pair[1]])):
         if mark not in chosen and run not in chosen.values():
             chosen[mark] = run
-    text = parts[0]
+    text, unspelled = parts[0], 0
     for mark, part in enumerate(parts[1:]):
         filling = runs[chosen[mark]].text if mark in chosen else ""
+        if not filling and complete and not text[-1:].isalpha() and (rest := _REST.match(part)):
+            filling = complete(rest[0]).removesuffix(rest[0])
+        unspelled += not filling
         text += filling + (part.lstrip(" ") if not filling and text.endswith(" ") else part)
     lost = [run.text for index, run in enumerate(runs) if index not in chosen.values()]
-    return Restored(text, lost, len(marks) - len(chosen))
+    return Restored(text, lost, unspelled)
 
 
 def characters(vocabulary: Vocabulary, text: str, *, target: bool = False) -> str:
