@@ -179,6 +179,11 @@ class TrainingConfig(Settings):
         0.0, "Share of the training pieces that are cut in two, others in each pass.",
         minimum=0, below=1,
     )  # fmt: skip
+    augment: bool = setting(
+        False,
+        "Add a tenth more pairs: in capitals, without the final stop, with other numbers, and with "
+        "names and placeholders to copy.",
+    )
     optimizer: str = setting(
         "adam",
         "The paper's Adam, or Muon for the layers' matrices, which learns more from each update.",

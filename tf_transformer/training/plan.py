@@ -85,6 +85,8 @@ def agree_on_description(
         "corpus": _summary(text.prepared.report.kept, "pairs", text.prepared.fingerprint),
         "validation_set": _summary(len(text.validation), "pairs", json.dumps(text.validation)),
     }
+    if plan.training.augment:
+        identity["corpus"] = f"{identity['corpus']}, augmented with seed {plan.training.seed}"
     if plan.vocabulary and plan.vocabulary.prefixes:
         identity["prefix"] = repr(plan.vocabulary.prefixes.default)
     if not any(plan.eval_data):

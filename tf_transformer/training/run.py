@@ -5,7 +5,7 @@ import io
 import json
 import logging
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -14,6 +14,7 @@ import tensorflow as tf
 from tf_transformer import files, interop
 from tf_transformer.backend import devices
 from tf_transformer.config import TrainingConfig
+from tf_transformer.data.augmentation import Augmented
 from tf_transformer.data.dataset import on_devices
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
@@ -54,12 +55,12 @@ def train(plan: Plan) -> dict[str, Any]:
         devices.warn_of_new_gpus()
         text = read_text(plan)
         description = agree_on_description(plan, text, run, cluster)
-        corpus = tokenize(
-            text.prepared.train,
-            description.vocabulary,
-            plan.model.max_length,
-            text.prepared.fingerprint,
-        )
+        pairs: Iterable[tuple[str, str]] = text.prepared.train
+        fingerprint = text.prepared.fingerprint
+        if config.augment:
+            pairs = Augmented(pairs, description.vocabulary, plan.languages, config.seed)
+            fingerprint += f" augmented {config.seed} {plan.languages}"
+        corpus = tokenize(pairs, description.vocabulary, plan.model.max_length, fingerprint)
         updates = Updates(
             corpus, description.vocabulary, config.batch_tokens, config.subword_dropout
         )
