@@ -1,9 +1,12 @@
 """Files and directories that appear whole or not at all: written beside, then renamed."""
 
 import contextlib
+import errno
 import os
 import shutil
+import signal
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +17,13 @@ PathLike = str | os.PathLike[str]
 
 _PARTIAL = ".partial-"
 _PREVIOUS = ".previous-"
+_WRITING = "While writing "
+_CURES = {
+    errno.ENOSPC: "Make room, or write to another disk",
+    errno.EDQUOT: "Make room within your quota, or write to another disk",
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or write to another disk",
+    errno.EROFS: "Write to another directory",
+}
 
 
 def cache_directory() -> Path:
@@ -29,15 +39,12 @@ def atomic_file(path: PathLike) -> Iterator[Path]:
     path = Path(path).resolve()
     if path.is_dir():
         raise UserError(f"{path} is a directory; give the name of a file.")
-    partial = _beside(path)
-    try:
+    with _writing(path) as partial:
         yield partial
         _sync(partial)
         if path.exists():
             shutil.copymode(path, partial)
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -58,9 +65,8 @@ def atomic_directory(path: PathLike, *, replace: bool = False) -> Iterator[Path]
         raise UserError(f"{path} is a file; give the name of a new directory.")
     if not replace and path.exists() and any(path.iterdir()):
         raise UserError(f"{path} is not empty; give a new directory, or move that one away.")
-    partial = _beside(path)
-    partial.mkdir()
-    try:
+    with _writing(path) as partial:
+        partial.mkdir()
         yield partial
         if replace and path.exists():
             ours = [entry.name for entry in partial.iterdir()]
@@ -75,23 +81,47 @@ def atomic_directory(path: PathLike, *, replace: bool = False) -> Iterator[Path]
             if written.is_file() and not written.is_symlink():
                 _sync(written)
         previous = path.with_name(_PREVIOUS + path.name)
-        if replace and path.exists():
-            shutil.rmtree(previous, ignore_errors=True)
-            path.rename(previous)
-        elif path.exists():
-            path.rmdir()
-        partial.rename(path)
+        try:
+            if replace and path.exists():
+                shutil.rmtree(previous, ignore_errors=True)
+                path.rename(previous)
+            elif path.exists():
+                path.rmdir()
+            partial.rename(path)
+        finally:
+            if replace and previous.exists() and not path.exists():
+                previous.rename(path)
         if replace:
             shutil.rmtree(previous, ignore_errors=True)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 @contextlib.contextmanager
 def scratch_directory(parent: Path) -> Iterator[Path]:
     """Yields a directory that is removed afterwards, or after a kill by `recover`."""
-    with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=parent) as scratch:
-        yield Path(scratch)
+    with _unwinding_on_signals(), tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=parent) as name:
+        yield Path(name)
+
+
+def explain_failed_write(error: BaseException) -> str | None:
+    """The file, the cause and the cure, if a full disk or the like is behind `error`.
+
+    TensorFlow, HDF5 and others raise errors of their own, but all quote the system's words.
+    """
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    said = " ".join(map(str, chain))
+    notes = [note for one in chain for note in getattr(one, "__notes__", ())]
+    names = [note.removeprefix(_WRITING) for note in notes if note.startswith(_WRITING)]
+    cures = _CURES
+    if names and _PARTIAL in said:  # Elsewhere, it may as well be a file that is read.
+        cures = _CURES | {errno.EACCES: "Write to a directory that is yours"}
+    names += [str(one.filename) for one in chain if isinstance(one, OSError) and one.filename]
+    for number, cure in cures.items():
+        if os.strerror(number) in said:
+            name = names[0] if names else "standard output or a log"
+            return f"Could not write {name}: {os.strerror(number)}. {cure}."
+    return None
 
 
 def is_unfinished(path: Path) -> bool:
@@ -112,10 +142,42 @@ def recover(directory: Path) -> None:
             leftover.unlink()
 
 
-def _beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[Path]:
+    """Yields a name beside `path`, under which nothing is left however the block ends."""
     # The name keeps its ending, by which Keras and matplotlib choose a format.
-    return path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    partial = path.with_name(f"{_PARTIAL}{uuid.uuid4().hex[:8]}-{path.name}")
+    with _unwinding_on_signals():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+        except Exception as error:
+            if _PARTIAL not in str(path) and not isinstance(error, UserError):
+                error.add_note(f"{_WRITING}{path}")
+            raise
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+            with contextlib.suppress(OSError):  # It was a directory, or never came to be.
+                partial.unlink()
+
+
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Turns a signal that would end the process on the spot into `SystemExit`."""
+
+    def leave(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    may_catch = threading.current_thread() is threading.main_thread()
+    fatal = [one for one in numbers if may_catch and signal.getsignal(one) == signal.SIG_DFL]
+    try:
+        for number in fatal:
+            signal.signal(number, leave)
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _sync(path: Path) -> None:

@@ -92,11 +92,11 @@ def test_load_refuses_at_once(write, data, message):
 
 def test_files_that_contradict_the_languages(write, caplog):
     data = f"{write('a.de', 'Hund')},{write('a.en', 'dog')}"
-    assert Corpus.load(data, "de", "en").languages == Corpus.load(data).languages == ("de", "en")
+    assert Corpus.load(data, "de", "en").languages == Corpus.load(data).languages == ["de", "en"]
     assert not caplog.text
     with pytest.raises(UserError, match="go from de to en.*Swap the files"):
         Corpus.load(data, "en", "de")
-    assert Corpus.load(data, "de", "fr").languages == ("de", "fr")
+    assert Corpus.load(data, "de", "fr").languages == ["de", "fr"]
     assert "correct the flags" in caplog.text
 
 

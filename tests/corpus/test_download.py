@@ -5,7 +5,6 @@ import errno
 import gzip
 import hashlib
 import shutil
-import time
 from types import SimpleNamespace
 from unittest import mock
 
@@ -23,8 +22,8 @@ def cache(server, tmp_path, monkeypatch):
     """Where the stand-in for Multi30k's validation set is downloaded to."""
     for name, text in zip(("val.en.gz", "val.de.gz"), PAIRS[0], strict=True):
         (server.directory / name).write_bytes(content := gzip.compress(f"{text}\n".encode()))
-        pin = len(content), hashlib.sha256(content).hexdigest()
-        monkeypatch.setitem(multi30k.SIZE_AND_SHA256, name, pin)
+        monkeypatch.setitem(multi30k.SIZES, name, len(content))
+        monkeypatch.setitem(multi30k.SHA256, name, hashlib.sha256(content).hexdigest())
     monkeypatch.setattr(multi30k, "URL", server.url)
     monkeypatch.setenv("TF_TRANSFORMER_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("TF_TRANSFORMER_DATA", str(tmp_path / "data"))
@@ -83,13 +82,14 @@ def test_tries_go_on_while_they_bring_something(server, cache, monkeypatch):
     assert names(cache) == ["val.de.gz", "val.en.gz"]
 
 
-def test_a_stall_times_out_and_the_next_run_resumes(server, cache, monkeypatch):
+def test_a_stall_times_out_and_the_next_run_resumes(server, cache, monkeypatch, caplog):
     server.faults = ["drop", 503, 503, "silent"]
     with monkeypatch.context() as patch:
         patch.setattr(download, "_TIMEOUT", 0.5)
-        with pytest.raises(UserError, match="nothing came for 0.5 s.*kept in .*val.en.gz.partial"):
+        with pytest.raises(UserError, match="timed out"):
             Corpus.load(NAME)
     assert names(cache) == ["val.en.gz.partial"]
+    assert f"kept in {cache / 'val.en.gz.partial'}" in caplog.text
     whole = sum(path.stat().st_size for path in server.directory.iterdir())
     assert sources.disk_needed([NAME, NAME]) == whole - 10
     assert list(Corpus.load(NAME)) == PAIRS and starts(server)[-1] == 10
@@ -104,10 +104,10 @@ def test_a_server_that_cannot_resume(server, cache):
 
 
 def test_ctrl_c_ends_a_stall_at_once_and_names_what_is_kept(server, cache, caplog):
-    server.faults, start = ["ctrl-c"], time.monotonic()
+    server.faults = ["ctrl-c"]
     with pytest.raises(KeyboardInterrupt):
         Corpus.load(NAME)
-    assert time.monotonic() - start < 10
+    assert len(server.requests) == 1
     assert f"10 bytes are kept in {cache / 'val.en.gz.partial'}" in caplog.text
     assert names(cache) == ["val.en.gz.partial"]
 
@@ -125,7 +125,7 @@ def test_a_disk_that_fills_up_is_not_tried_again(cache):
     full = OSError(errno.ENOSPC, "No space left on device")
     with (
         mock.patch.object(download, "_receive", side_effect=full) as receive,
-        pytest.raises(UserError, match="the disk is full; make room"),
+        pytest.raises(UserError, match="No space left"),
     ):
         Corpus.load(NAME)
     assert receive.call_count == 1
@@ -140,6 +140,6 @@ def test_workers_that_start_together_download_once(server, cache):
 @pytest.mark.parametrize("split", ["train", "validation", "test"])
 def test_the_published_sizes(real_data, split):
     paths = multi30k.paths(split, ("en", "de"))
-    assert all(path.stat().st_size == multi30k.SIZE_AND_SHA256[path.name][0] for path in paths)
+    assert all(path.stat().st_size == multi30k.SIZES[path.name] for path in paths)
     text = sum(len(gzip.decompress(path.read_bytes())) for path in paths)
     assert sources.text_bytes([f"multi30k:{split}"]) == pytest.approx(text, rel=0.01)

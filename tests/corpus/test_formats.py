@@ -145,10 +145,10 @@ def test_json_nulls_and_numbers(read):
         ('{"en": "a", "de": "b"}\n{"en": "a", "de', "line 2: not valid JSON"),
         ('{"en": "a", "de": "b"}\n\n{"en": "a"}', 'line 3: the key "de" is missing'),
         ('{"en": "a", "de": ["b"]}', 'line 1: the key "de" must be a string'),
-        ('[{"en": "a", "de": "b"}]', "line 1: a JSON array"),
+        ('[{"en": "a", "de": "b"}]', "line 1: not a JSON object.*jq"),
         ('"text"', "line 1: not a JSON object"),
         ('{"a": "x", "b": "y", "c": "z"}', 'has "a", "b", "c".*--source_column'),
-        ('{"en":' * 50_000, "line 1: nested too deeply"),
+        ('{"en":' * 50_000, "line 1: not valid JSON .*depth"),
     ],
     ids=range(7),
 )
@@ -173,7 +173,7 @@ def test_tmx_with_many_languages(read):
     pairs = read("a.tmx", content, source_lang="en", target_lang="pt-BR")
     assert pairs == [("bus", "ônibus"), ("yes", "")]
     for reading in {}, {"source_lang": "en", "target_lang": "ja"}:
-        with pytest.raises(UserError, match="has the languages en, pt-pt, pt-br, fr"):
+        with pytest.raises(UserError, match='has "en", "pt.*"fr".*--source_lang'):
             read("a.tmx", content, **reading)
 
 

@@ -135,10 +135,10 @@ def test_choosing_among_many_columns(read):
     assert read("a.csv", content, source_lang="German", target_lang="en-GB") == SWAPPED
     assert read("a.csv", content, source_column="DE", target_column="3") == SWAPPED
     for reading, message in [
-        ({"source_lang": "en", "target_lang": "ja"}, 'has "id", "fr", .* language ja'),
+        ({"source_lang": "en", "target_lang": "ja"}, 'has "fr", .* are en and ja'),
         ({"source_lang": "fr"}, "not clear which two"),
         ({"source_column": "en", "target_column": "9"}, "--target_column=9 .* 1 to 5"),
-        ({"source_column": "en", "target_column": "3"}, "the same column"),
+        ({"source_column": "en", "target_column": "3"}, "one column of its own"),
         ({"source_column": "en"}, "both source_column and target_column"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -148,7 +148,7 @@ def test_choosing_among_many_columns(read):
 def test_regions_and_unlisted_languages(read):
     content = bare([("pt-PT", "pt-BR", "gsw"), ("comboio", "trem", "Zug")])
     assert read("a.tsv", content, source_lang="pt_br", target_lang="gsw") == [("trem", "Zug")]
-    with pytest.raises(UserError, match="pt more than once"):
+    with pytest.raises(UserError, match='"pt-PT", "pt-BR".* not clear which two are pt'):
         read("a.tsv", content, source_lang="pt", target_lang="gsw")
 
 
@@ -195,7 +195,7 @@ def test_bare_quotes_in_tsv_are_text(read, pairs):
 def test_doubtful_quotes_get_a_notice_and_a_flag(read, caplog):
     content = 'A dog.\tEin Hund.\n"Go."\tGeh.\n'
     assert read("a.tsv", content)[1] == ('"Go."', "Geh.")
-    assert "a.tsv, line 2: quotes" in caplog.text
+    assert "a.tsv: quotes around cells" in caplog.text
     assert read("a.tsv", content, quoting="spreadsheet")[1] == ("Go.", "Geh.")
     assert read("a.csv", '"Go,Geh"\n', quoting="none") == [('"Go', 'Geh"')]
 

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tf_transformer import __version__
+from tf_transformer import __version__, files
 from tf_transformer.cli import flags
 from tf_transformer.errors import UserError
 
@@ -58,18 +58,30 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
         command.run(values)
         sys.stdout.flush()
     except BrokenPipeError:
-        # The reader has what it wanted. Python would complain when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_unwritable_output()  # The reader has what it wanted.
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+    except Exception as error:
+        if not (message := files.explain_failed_write(error)):
+            if not isinstance(error, OSError):
+                raise
+            message = f"{error.filename}: " if error.filename else ""
+            message += f"{error.strerror or error}"
+        print(f"error: {message}", file=sys.stderr)
+        _drop_unwritable_output()
         return 1
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _drop_unwritable_output() -> None:
+    """Python would complain of it once more when it flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class _StderrHandler(logging.Handler):

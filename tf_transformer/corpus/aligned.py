@@ -3,7 +3,7 @@
 import functools
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tf_transformer.corpus import wmt
@@ -16,8 +16,8 @@ from tf_transformer.text.lines import clean
 logger = logging.getLogger(__name__)
 
 
-def reader(source: TextFile, target: TextFile, reading: ReadingConfig) -> Reader:
-    files, name = (source, target), f"{source.name},{target.name}"
+def reader(files: Sequence[TextFile], reading: ReadingConfig) -> Reader:
+    name = ",".join(file.name for file in files)
     ends = [languages.of_file(file.name) for file in files]
     if ends[0] == ends[1]:
         ends = [None, None]
@@ -32,7 +32,7 @@ def reader(source: TextFile, target: TextFile, reading: ReadingConfig) -> Reader
         ends = [None, None]
     rows = functools.partial(_segments if any(map(wmt.is_sgml, files)) else _lines, *files)
     sides = [Side(Path(file.name).name, end) for file, end in zip(files, ends, strict=True)]
-    return Reader(name, rows, sides, [source.path, target.path])
+    return Reader(name, rows, sides, [file.path for file in files])
 
 
 def _lines(one: TextFile, other: TextFile) -> Iterator[Row]:

@@ -10,8 +10,10 @@ from typing import Any, Self
 from tf_transformer.corpus import sources
 from tf_transformer.corpus.config import ReadingConfig
 from tf_transformer.corpus.reader import Reader, Row, Unfinished, of_pairs
+from tf_transformer.corpus.report import Reading
 from tf_transformer.errors import UserError
 from tf_transformer.files import PathLike
+from tf_transformer.text import languages
 from tf_transformer.text.lines import clean, is_damaged, warn_of_damage
 
 
@@ -43,8 +45,8 @@ class Corpus:
         A sequence of these is read one after another. `reading` takes the other fields of
         `ReadingConfig`.
         """
-        languages = {"source_lang": source_lang, "target_lang": target_lang}
-        config = ReadingConfig.from_dict(languages | reading)
+        reading |= {"source_lang": source_lang, "target_lang": target_lang}
+        config = ReadingConfig.from_dict(reading)
         items = [data] if isinstance(data, str | os.PathLike) else list(data)
         if not items:
             raise UserError(f"No data was given. {sources.FORMS}")
@@ -94,9 +96,17 @@ class Corpus:
         return list(self._stamps)
 
     @property
-    def languages(self) -> tuple[str | None, str | None]:
-        """Those of source and target, as far as the first data or the caller has named them."""
-        return self._readers[0].sides[0].language, self._readers[0].sides[1].language
+    def languages(self) -> list[str | None]:
+        """Those of source and target, as far as the data or the caller has named them."""
+        named = [[reader.sides[side].language for reader in self._readers] for side in (0, 1)]
+        found = [next(filter(None, side), None) for side in named]
+        if not all(languages.fit(found, direction) for direction in zip(*named, strict=True)):
+            raise UserError(f"The parts of {self.name} differ in their languages; take each alone.")
+        return found
+
+    def readings(self) -> list[Reading]:
+        """The columns, the direction and the first pair of each part."""
+        return list(map(Reading.of, self._readers))
 
     def _finished(self) -> Iterator[Row]:
         return (row for _, row in self._rows() if Unfinished not in map(type, row))

@@ -2,10 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tf_transformer.corpus.config import CleaningConfig
-from tf_transformer.corpus.corpus import Corpus
 from tf_transformer.errors import UserError
 from tf_transformer.text import languages
 
@@ -51,25 +50,20 @@ def fault(source: str, target: str, cleaning: CleaningConfig) -> str | None:
     return None
 
 
-def in_wrong_language(corpus: Corpus) -> Iterator[bool]:
-    """For each pair, whether py3langid finds a side far likelier to be in another language."""
+def in_wrong_language(pairs: Iterable[tuple[str, str]], asked: list[str | None]) -> Iterator[bool]:
+    """Whether py3langid finds a side of each pair far likelier to be in another language."""
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-    expected = []
-    for side, language in enumerate(corpus.languages):
+    labels, expected = {languages.base(label): label for label in identifier.labels}, []
+    for side, language in enumerate(asked):
         if not language:  # Then it is what most of the text is in.
-            found = [identifier.classify(pair[side])[0] for pair in itertools.islice(corpus, 1000)]
+            found = [identifier.classify(pair[side])[0] for pair in itertools.islice(pairs, 1000)]
             language = max(found, key=found.count, default="en")
-        fitting = [
-            one for one in identifier.labels if languages.base(one) == languages.base(language)
-        ]
-        if not fitting:
-            raise UserError(
-                f"The language identifier lacks {language}; leave out --drop_wrong_language."
-            )
-        expected += fitting[:1]
-    for pair in corpus:
+        if not (label := labels.get(languages.base(language).replace("nb", "no"))):
+            raise UserError(f"--drop_wrong_language cannot tell {language}; leave it out.")
+        expected.append(label)
+    for pair in pairs:
         ranks = zip(map(identifier.rank, pair), expected, strict=True)
         yield any(dict(rank)[label] < _LANGUAGE_ODDS * rank[0][1] for rank, label in ranks)
 

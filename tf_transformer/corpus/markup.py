@@ -14,9 +14,8 @@ Element = Any  # Of lxml.
 
 _ROOT = re.compile(r"<(?:\w+:)?(tmx|xliff|dataset)[\s/>]")
 # Editors write control characters and halves of an emoji, for which a parser refuses all the file.
-_CONTROL = re.compile(
-    r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|&#x0*(?:1?[\da-fA-F]|(?i:fff[ef]));|&#0*(?:[12]?\d|3[01]);"
-)
+_CONTROL = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_CONTROL_REFERENCE = re.compile(r"&#(?:x0*(?:1?[\da-fA-F]|(?i:fff[ef]))|0*(?:[12]?\d|3[01]));")
 _SURROGATE = re.compile(r"&#x0*[dD][89a-fA-F]\w\w;")
 _BAD_BYTE = "\ufdd0"  # A noncharacter, which XML allows, as it does not allow surrogates.
 _CODES = {"bpt", "ept", "it", "ph", "ut", "x", "bx", "ex", "sc", "ec", "cp"}  # These hold no text.
@@ -24,11 +23,12 @@ _BREAK = re.compile(r"(?:^|[<\\:-])(?:lb|pb|br|tab|line|par|n|t)\b|(?:line.?|^)b
 _BREAK_NAMED_BY = ("type", "ctype", "subType", "equiv", "equiv-text", "disp")
 # What editors such as OmegaT show in place of the original's markup, and save as text.
 _EDITOR_TAG = re.compile(r"""</?[a-zA-Z]*\d+ ?/?>|<(?:g|[be]?x) id=[^<>]*>|</g>""")
+_ORIGINAL_DATA = "ancestor::*[local-name()='unit']/*/*[local-name()='data'][@id=$key]/text()"
 _INDENTATION = re.compile(r"[ \t\r]*+\n[ \t\r\n]*+")
 
 
 def root(file: TextFile) -> str | None:
-    """ "tmx", "xliff" or "dataset", "xml" for any other XML, and None for what is not XML."""
+    """The root, "tmx", "xliff" or "dataset"; "xml" for any other, and None if it is not XML."""
     found = _ROOT.search(file.start) if file.start.startswith("<") else None
     if file.start.startswith(("<?xml", "<!")):
         return found[1] if found else "xml"
@@ -48,16 +48,16 @@ def elements(file: TextFile, *names: str) -> Iterator[Element]:
         if not begun:  # XML allows nothing before its declaration, but editors leave blank lines.
             rest, begun = re.sub(r"\A(\s+)(<\?xml[^>]*>)", r"\2\1", rest), True
         end = (chunk is not None and rest.rfind(">") + 1) or len(rest)
-        ready, rest = _SURROGATE.sub(_BAD_BYTE, _CONTROL.sub(" ", rest[:end])), rest[end:]
-        cure = "write & and < as &amp; and &lt;, and close every tag"
+        ready, rest = _CONTROL.sub(" ", _CONTROL_REFERENCE.sub(" ", rest[:end])), rest[end:]
         try:
-            parser.feed(BAD_BYTES.sub(_BAD_BYTE, ready).encode())
+            parser.feed(BAD_BYTES.sub(_BAD_BYTE, _SURROGATE.sub(_BAD_BYTE, ready)).encode())
             if chunk is None:
-                cure = "if the file is cut short, export it again; if not, " + cure
                 parser.close()
         except etree.XMLSyntaxError as error:
-            where = f"{file.name}, line {error.lineno}"
-            raise UserError(f"{where}: not well-formed XML ({error.msg}): {cure}.") from None
+            raise UserError(
+                f"{file.name}, line {error.lineno}: not well-formed XML ({error.msg}). Write & and "
+                "< as &amp; and &lt;, close every tag, and export it again if it is cut short."
+            ) from None
         for _, element in parser.read_events():
             yield element
             element.clear()
@@ -86,10 +86,7 @@ def _parts(element: Element, file: TextFile) -> Iterator[str]:
         if isinstance(child.tag, str) and child.tag.rpartition("}")[2] in _CODES:
             said = [*child.itertext(), *(child.get(name, "") for name in _BREAK_NAMED_BY)]
             if key := child.get("dataRef"):  # XLIFF 2 keeps the original's markup apart.
-                data = (
-                    one for unit in child.iterancestors("{*}unit") for one in unit.iter("{*}data")
-                )
-                said += [one.text or "" for one in data if one.get("id") == key]
+                said += child.xpath(_ORIGINAL_DATA, key=key)
             yield "\n" * ("hex" in child.attrib or any(map(_BREAK.search, said)))
         elif isinstance(child.tag, str):
             yield from _parts(child, file)

@@ -2,20 +2,22 @@
 
 import gettext
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tf_transformer.corpus import markup
 from tf_transformer.corpus.config import ReadingConfig
-from tf_transformer.corpus.reader import TextFile, Unfinished
-from tf_transformer.corpus.units import Unit
+from tf_transformer.corpus.reader import TextFile, Unfinished, Unit
 from tf_transformer.errors import UserError
 from tf_transformer.text import languages
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _UNTRANSLATED = ("new", "needs-translation", "initial")
-_DRAFT = re.compile("needs-|fuzzy|mt-suggestion|rejected")
-_CONFIRMED = ("translated", "reviewed", "signed-off", "final")
+_DRAFT = re.compile(
+    "(?!translated|reviewed|signed-off|final).*(needs-|fuzzy|mt-suggestion|rejected)"
+)
+_XLIFF_LANGUAGES = ("srcLang", "source-language"), ("trgLang", "target-language")
+_MARKED = "seg-source", "target"
 
 
 def tmx_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
@@ -36,30 +38,22 @@ def tmx_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
 
 def xliff_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
     for unit in markup.elements(file, "trans-unit", "unit"):
-        # What the unit and those around it say, the nearest first.
-        said = dict(pair for one in [unit, *unit.iterancestors()][::-1] for pair in one.items())
-        source_lang = said.get("source-language") or said.get("srcLang") or "en"
         for segment in unit.findall("{*}segment") or [unit]:
             source, target = segment.find("{*}source"), segment.find("{*}target")
-            state = said | dict(segment.items()) | dict([] if target is None else target.items())
-            target_lang = said.get("target-language") or said.get("trgLang")
-            target_lang = target_lang or (target is not None and target.get(_XML_LANG))
+            # What the target and the elements around it say, where the nearest has the last word.
+            around = [*reversed([*segment.iterancestors()]), segment, *segment.findall("{*}target")]
+            said = {key: value for one in around for key, value in one.items()}
+            pair = [said.get(new) or said.get(old) for new, old in _XLIFF_LANGUAGES]
+            state = f"{said.get('state')} {said.get('state-qualifier')}"
+            fuzzy = said.get("approved") != "yes" and _DRAFT.match(state)
+            wanted = said.get("translate") != "no" and said.get("state") not in _UNTRANSLATED
             # Trados and others mark the sentences of a paragraph, on both sides.
-            marks = segment.findall("{*}seg-source//{*}mrk[@mtype='seg']")
-            done = {
-                one.get("mid"): one for one in segment.iterfind("{*}target//{*}mrk[@mtype='seg']")
-            }
-            pairs = [(one, done.get(one.get("mid"))) for one in marks] if done else []
-            for pair in pairs or [(source, target)]:
-                original, translation = (markup.text(side, file) for side in pair)
-                if state.get("translate") == "no" or state.get("state") in _UNTRANSLATED:
-                    translation = ""
-                confirmed = state.get("approved") == "yes" or state.get("state") in _CONFIRMED
-                fuzzy = not confirmed and _DRAFT.search(
-                    f"{state.get('state')} {state.get('state-qualifier')}"
-                )
-                texts = original, Unfinished(translation) if fuzzy else translation
-                yield _unit(segment.sourceline, texts, source_lang, target_lang, reading)
+            marks = [segment.findall(f"{{*}}{side}//{{*}}mrk[@mtype='seg']") for side in _MARKED]
+            done = {one.get("mid"): one for one in marks[1]}
+            sentences = [(one, done.get(one.get("mid"))) for one in marks[0] if done]
+            for one, other in sentences or [(source, target)]:
+                texts = markup.text(one, file), markup.text(other if wanted else None, file)
+                yield _unit(segment.sourceline, texts, pair, fuzzy, reading)
 
 
 def po_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
@@ -72,16 +66,15 @@ def po_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
     except OSError as error:
         raise UserError(f"{file.name}: {error}. Correct it; `msgfmt --check` tells how.") from None
     header = catalogue.metadata
-    pair = header.get("X-Source-Language") or "en", header.get("Language", "").partition("@")[0]
+    pair = header.get("X-Source-Language"), header.get("Language", "").partition("@")[0]
     one, many = _plural_forms(header)
     for entry in catalogue:
         pairs = [(entry.msgid, entry.msgstr)]
         if entry.msgid_plural:
             forms = entry.msgstr_plural
             pairs = [(entry.msgid, forms.get(one, "")), (entry.msgid_plural, forms.get(many, ""))]
-        for source, target in [] if entry.obsolete else pairs:
-            texts = source, Unfinished(target) if entry.fuzzy else target
-            yield _unit(entry.linenum, texts, *pair, reading)
+        if not entry.obsolete:
+            yield from (_unit(entry.linenum, texts, pair, entry.fuzzy, reading) for texts in pairs)
 
 
 def _plural_forms(header: dict[str, str]) -> tuple[int, int]:
@@ -93,12 +86,10 @@ def _plural_forms(header: dict[str, str]) -> tuple[int, int]:
         return 0, 1
 
 
-def _unit(
-    line: int, texts: tuple[str, str], source: str, target: Any, reading: ReadingConfig
-) -> Unit:
-    """A file that does not name its target language has the one that the user names."""
+def _unit(line: int, texts: Sequence[str], pair: Any, fuzzy: Any, reading: ReadingConfig) -> Unit:
+    """If the file does not name its `pair` of languages, they are English and the user's other."""
+    source = languages.tag(pair[0] or "en")
     asked = (one for one in reading.languages[::-1] if one and not languages.closeness(one, source))
-    source, target = languages.tag(source), languages.tag(target or next(asked, "und"))
-    return Unit(
-        line, {target: texts[1] if texts[1].strip() else Unfinished(), source: texts[0]}, source
-    )
+    target = languages.tag(pair[1] or next(asked, "und"))
+    translation = Unfinished(texts[1]) if fuzzy or not texts[1].strip() else texts[1]
+    return Unit(line, {target: translation, source: texts[0]}, source)

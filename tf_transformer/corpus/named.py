@@ -37,8 +37,8 @@ def open_named(data: str, reading: ReadingConfig) -> Reader:
     if name == "wmt14":
         wanted = ReadingConfig(source_lang=direction[0], target_lang=direction[1])
         return tfds.reader(data, dataset, split, wanted)
-    source, target = (TextFile(path, ReadingConfig()) for path in multi30k.paths(split, direction))
-    return aligned.reader(source, target, reading)._replace(name=data)
+    files = [TextFile(path, ReadingConfig()) for path in multi30k.paths(split, direction)]
+    return aligned.reader(files, reading)._replace(name=data)
 
 
 def disk_needed(data: str) -> dict[str, int]:

@@ -6,6 +6,7 @@ and the rest is worked out on those arrays.
 
 import array
 import dataclasses
+import functools
 import hashlib
 import itertools
 import logging
@@ -17,11 +18,13 @@ from tf_transformer.corpus.config import CleaningConfig
 from tf_transformer.corpus.corpus import Corpus
 from tf_transformer.corpus.filters import WORDS, fault, in_wrong_language
 from tf_transformer.corpus.reader import Unfinished
-from tf_transformer.corpus.report import Bin, Example, Reading, Report
+from tf_transformer.corpus.report import Bin, Example, Report
 from tf_transformer.errors import UserError
 from tf_transformer.text.lines import clean, is_damaged
 
 logger = logging.getLogger(__name__)
+
+Judge = Callable[[Corpus], Iterable[bool]]
 
 # A pair's verdict is one of these numbers.
 _KEPT = 0
@@ -52,7 +55,7 @@ def prepare(
     exclude: Iterable[Iterable[tuple[str, str]]] = (),
     hold_out: bool = False,
     seed: int = 0,
-    judge: Callable[[Corpus], Iterable[bool]] | None = None,
+    judge: Judge | None = None,
 ) -> Prepared:
     """Drops the pairs that `cleaning` rules out, and counts them.
 
@@ -62,16 +65,15 @@ def prepare(
     """
     cleaning = cleaning or CleaningConfig()
     excluded = {source for other in exclude for source, _ in other if source}
-    readings = Reading.of(corpus)
+    readings = corpus.readings()
     verdicts, digests, lengths, replaced = _survey(corpus, cleaning, excluded)
     if cleaning.drop_duplicates:
         verdicts[_repeats(digests, verdicts == _KEPT)] = _DROPPED["duplicate"]
-    slow = {"wrong_language": cleaning.drop_wrong_language and in_wrong_language, "unlikely": judge}
-    for reason, test in slow.items():
-        if test:
-            left = verdicts == _KEPT
-            failed = np.fromiter(test(corpus._select(left.tobytes())), bool)
-            verdicts[np.flatnonzero(left)[failed]] = _DROPPED[reason]
+    if cleaning.drop_wrong_language:
+        test = functools.partial(in_wrong_language, asked=corpus.languages)
+        verdicts[_failing(corpus, verdicts, test)] = _DROPPED["wrong_language"]
+    if judge:
+        verdicts[_failing(corpus, verdicts, judge)] = _DROPPED["unlikely"]
     if hold_out:
         _hold_out(verdicts, digests[:, 0], seed, corpus.name)
     examples, held_out = _collect(corpus, verdicts)
@@ -135,6 +137,12 @@ def _survey(
         np.frombuffer(lengths, np.uint32).reshape(-1, 2),
         replaced,
     )
+
+
+def _failing(corpus: Corpus, verdicts: np.ndarray, test: Judge) -> np.ndarray:
+    """The places of the pairs that are still kept, but of which `test` says True."""
+    left = verdicts == _KEPT
+    return np.flatnonzero(left)[np.fromiter(test(corpus._select(left.tobytes())), bool)]
 
 
 def _repeats(digests: np.ndarray, candidates: np.ndarray) -> np.ndarray:

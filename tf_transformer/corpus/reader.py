@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import importlib
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from tf_transformer.corpus.config import ReadingConfig
 from tf_transformer.errors import UserError
@@ -18,15 +17,19 @@ Row = tuple[int, str, str]
 
 # XML and PO declare their encoding. An editor that saves them as Unicode or Windows-1252 leaves
 # the declaration as it was, so of those the bytes are believed instead.
-_DECLARED = re.compile(
-    rb"""(?:\A\s*<\?xml[^>]*encoding\s*=\s*["']|\n"Content-Type:.*charset=)([\w.-]+)"""
-)
+_DECLARED = re.compile(rb'(?:\A\s*<\?xml[^>]*encoding *= *.|\n"Content-Type:.*charset=)([\w.-]+)')
 _UNRELIABLE = re.compile(r"utf.*|.*ascii|.*1252|iso.?8859.1|latin.?1", re.I)
 _START = 16384
 
 
 class Unfinished(str):
     """A side that is counted, but never learned or scored: fuzzy, or if empty, untranslated."""
+
+
+class Unit(NamedTuple):
+    line: int
+    texts: dict[str, str]  # By language.
+    source_lang: str | None
 
 
 class Side(NamedTuple):
@@ -63,27 +66,13 @@ class TextFile:
         self._member, self._given_encoding = member, reading.encoding
         self._noticed: set[str] = set()
 
-    @contextlib.contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        path = zipfile.Path(self.path, self._member) if self._member else self.path
-        with path.open("rb") as stream:
-            yield stream
+    def open(self) -> IO[bytes]:
+        return (zipfile.Path(self.path, self._member) if self._member else self.path).open("rb")
 
     def lines(self) -> Iterator[str]:
         """Lines that are not cleaned yet. Old Macs end them with CR, but break a cell with LF."""
-        mac = (
-            len(re.findall("\r(?![\r\n])", self.start))
-            >= lines.MANY_RETURNS * self.start.count("\n")
-            > 0
-        )
-        with self.open() as stream:
-            yield from lines.read_raw_lines(
-                stream,
-                self.name,
-                self._encoding,
-                noticed=self._noticed,
-                returns_end_lines=mac or None,
-            )
+        returns, feeds = len(re.findall("\r(?![\r\n])", self.start)), self.start.count("\n")
+        return lines.split_lines(self.text(), self.name, returns >= lines.MANY_RETURNS * feeds > 0)
 
     def text(self) -> Iterator[str]:
         """Chunks of any length."""
@@ -107,18 +96,3 @@ class TextFile:
                 encodings.check_encoding(found[1].decode())
                 return found[1].decode()
         return self._given_encoding
-
-
-@contextlib.contextmanager
-def library(module: str, extra: str, file: TextFile) -> Iterator[Any]:
-    """Yields the optional module that reads `file`, and explains its failures."""
-    try:
-        yield importlib.import_module(module)
-    except ImportError:
-        raise UserError(
-            f"{file.name} needs {module}: pip install 'tf-transformer[{extra}]'"
-        ) from None
-    except Exception as error:  # A library's errors share no base class.
-        raise UserError(
-            f"{file.name} is damaged or not {extra} ({error}); save it again."
-        ) from None

@@ -3,13 +3,13 @@
 import dataclasses
 import itertools
 import re
-from typing import Any
+from typing import Any, Self
 
-from tf_transformer.corpus.corpus import Corpus
 from tf_transformer.corpus.filters import WORDS
-from tf_transformer.corpus.reader import Unfinished
+from tf_transformer.corpus.reader import Reader, Unfinished
 from tf_transformer.text.lines import clean
 
+_ROLES = "source", "target"
 _BAR = 24
 _EXCERPT = 40
 # Signs of text that was prepared for another tool, and the share of sentences that shows each.
@@ -31,33 +31,20 @@ class Reading:
     looks: list[str]  # Of either side: "tokenised", "escaped" or "cut into subwords".
 
     @classmethod
-    def of(cls, corpus: Corpus) -> list["Reading"]:
-        readings = []
-        for name, rows, sides, _ in corpus._readers:
-            finished = (row[1:] for row in rows() if Unfinished not in map(type, row))
-            texts = list(zip(*itertools.islice(finished, 300), strict=True))
-            looks = [
-                look
-                for look, (sign, share) in _PREPARED.items()
-                if any(sum(map(bool, map(sign.search, side))) > share * len(side) for side in texts)
-            ]
-            first = [clean(side[0])[:300] for side in texts]
-            readings.append(
-                cls(
-                    name,
-                    [one.place for one in sides],
-                    [one.language for one in sides],
-                    first,
-                    looks,
-                )
-            )
-        return readings
+    def of(cls, reader: Reader) -> Self:
+        finished = (row[1:] for row in reader.rows() if Unfinished not in map(type, row))
+        sides = list(zip(*itertools.islice(finished, 300), strict=True))
+        looks = [
+            look
+            for look, (sign, share) in _PREPARED.items()
+            if any(sum(map(bool, map(sign.search, side))) > share * len(side) for side in sides)
+        ]
+        places, languages = map(list, zip(*reader.sides, strict=True))
+        return cls(reader.name, places, languages, [clean(side[0])[:300] for side in sides], looks)
 
     def summary(self) -> str:
-        lines = [f"{self.data} is read from {' to '.join(one or '?' for one in self.languages)}:"]
-        for role, column, text in zip(
-            ("source", "target"), self.columns, self.first_pair, strict=False
-        ):
+        lines = [f"{self.data} is read as {' to '.join(one or '?' for one in self.languages)}:"]
+        for role, column, text in zip(_ROLES, self.columns, self.first_pair, strict=False):
             lines.append(f"  {role}{column and f', {column}'}: {_excerpt(text, 2 * _EXCERPT)}")
         return "\n".join(lines)
 

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import itertools
 import os
 import re
 import zipfile
@@ -21,7 +22,7 @@ from tf_transformer.corpus import (
     wmt,
 )
 from tf_transformer.corpus.config import ReadingConfig
-from tf_transformer.corpus.reader import Reader, Side, TextFile, Unfinished
+from tf_transformer.corpus.reader import Reader, Side, TextFile
 from tf_transformer.errors import UserError
 from tf_transformer.text import languages
 from tf_transformer.text.encodings import COMPRESSED
@@ -42,6 +43,12 @@ _UNITS = {
     "po": memories.po_units,
     "dataset": wmt.xml_units,
 }
+_RECORDS = {"json": records.json_records, ".parquet": records.parquet_records}
+_NO_PAIRS = {
+    "empty": "empty; give a file that holds sentence pairs",
+    "sgml": "SGML, which holds one language. Give SOURCE_FILE,TARGET_FILE",
+    "xml": "XML, but not TMX, XLIFF or WMT's; export it as one of those",
+}
 _BESIDE_THE_DATA = re.compile(r"(?:^|/)(?:[._]|readme|licen[sc]e|info\b)|/$", re.I)
 
 
@@ -49,16 +56,14 @@ def open_data(data: str, reading: ReadingConfig) -> Reader:
     if _is_named(data):
         return named.open_named(data, reading)
     files = [TextFile(path, reading) for path in _paths(data)]
-    if files[1:] and any(
-        holds_both_sides(file) for file in files if file.suffix in _JSON or form(file) != "json"
-    ):
-        raise UserError(
-            f"{data} would pair the lines of one file with those of the other, but these hold "
-            "both sides. Give each with a flag of its own."
+    # One side's text may well be JSON, if its name does not say so.
+    candidates = (file for file in files if file.suffix in _JSON or form(file) != "json")
+    if files[1:] and any(map(holds_both_sides, candidates)):
+        cause = (
+            "would pair the lines of one file with those of the other, but these hold both sides"
         )
-    found = (
-        aligned.reader(files[0], files[1], reading) if files[1:] else open_file(files[0], reading)
-    )
+        raise UserError(f"{data} {cause}. Give each with a flag of its own.")
+    found = aligned.reader(files, reading) if files[1:] else open_file(files[0], reading)
     sides = zip(found.sides, reading.languages, strict=True)
     return found._replace(sides=[Side(place, own or asked) for (place, own), asked in sides])
 
@@ -79,31 +84,21 @@ def holds_both_sides(file: TextFile) -> bool:
     """A spreadsheet's single column, saved as .tsv or .csv, does not."""
     if file.suffix == ".csv":
         return re.search(r"[^\d\s][,;][^\d\s]", file.start.partition("\n")[0]) is not None
-    return (
-        "\t" in file.start.rstrip() if file.suffix == ".tsv" else form(file) not in ("text", "sgml")
-    )
+    if file.suffix == ".tsv":
+        return "\t" in file.start.rstrip()
+    return form(file) not in ("text", "sgml")
 
 
 def open_file(file: TextFile, reading: ReadingConfig) -> Reader:
     """The reader for one file that holds both sides."""
     kind = form(file)
-    if kind not in BINARY and not file.start:
-        raise UserError(f"{file.name} is empty; give a file that holds sentence pairs.")
-    if kind == "sgml":
-        raise UserError(
-            f"{file.name} is SGML, which holds one language. Give SOURCE_FILE,TARGET_FILE."
-        )
-    if kind == "xml":
-        raise UserError(
-            f"{file.name} is XML, but not TMX, XLIFF or WMT's; export it as one of those."
-        )
+    if fault := _NO_PAIRS.get(kind if kind in BINARY or file.start else "empty"):
+        raise UserError(f"{file.name} is {fault}.")
     if kind in _UNITS:
-        absent = "" if kind == "tmx" else Unfinished()
-        return units.reader(file, reading, functools.partial(_UNITS[kind], file, reading), absent)
-    if kind in ("json", ".parquet"):
-        return records.reader(
-            records.json_records if kind == "json" else records.parquet_records, file, reading
-        )
+        found = functools.partial(_UNITS[kind], file, reading)
+        return units.reader(file, reading, found, tmx=kind == "tmx")
+    if kind in _RECORDS:
+        return records.reader(_RECORDS[kind], file, reading)
     if kind == ".zip":
         return _open_zip(file, reading)
     return (records.sheet_reader if kind in BINARY else delimited.reader)(file, reading)
@@ -121,15 +116,16 @@ def _open_zip(file: TextFile, reading: ReadingConfig) -> Reader:
         raise UserError(f"{file.name} cannot be unpacked ({error}); download it again.") from None
     if len(packed) == 1 and packed[0].suffix != ".zip":
         return open_file(packed[0], reading)
-    ends = [re.fullmatch(r".*\.(\w+)-(\w+)\.(\1|\2)", name) for name in names]
-    tags = [
-        languages.tag(end[3]) if end else languages.of_file(name)
-        for end, name in zip(ends, names, strict=True)
-    ]
-    if len(set(tags) - {None}) < 2:
+    offered = []
+    for place, name in enumerate(names):
+        opus = re.fullmatch(r".*\.(\w+)-(\w+)\.(\1|\2)", name)  # Its ".ids" is no language.
+        if language := languages.tag(opus[3]) if opus else languages.of_file(name):
+            offered.append(columns.Column(place, name, language))
+    if len(offered) < 2:
         raise UserError(f"{file.name} holds {columns.listed(names)}; unpack it and name the files.")
-    source, target = columns.choose(names, list(map(columns.Label, tags)), reading, file.name)
-    return aligned.reader(packed[source], packed[target], ReadingConfig())._replace(name=file.name)
+    chosen = columns.choose(offered, reading, file.name)
+    found = aligned.reader([packed[one.place] for one in chosen], ReadingConfig())
+    return found._replace(name=file.name, sides=[Side(one.name, one.language) for one in chosen])
 
 
 def disk_needed(names: Sequence[str]) -> int:
@@ -162,10 +158,7 @@ def _unpacked_size(path: Path) -> int:
 
 def _paths(data: str) -> list[Path]:
     """One path or two. A path may hold commas itself, so every way to cut `data` is tried."""
-    cuts = [
-        [_path(data[: comma.start()]), _path(data[comma.end() :])]
-        for comma in re.finditer(", *", data)
-    ]
+    cuts = [[_path(data[: c.start()]), _path(data[c.end() :])] for c in re.finditer(", *", data)]
     whole = [_path(data)]
     found = [whole] if _exists(whole[0]) else [cut for cut in cuts if all(map(_exists, cut))]
     if len(found) > 1:
@@ -175,15 +168,13 @@ def _paths(data: str) -> list[Path]:
         if len(cuts) > 1 and all(_exists(_path(part)) for part in data.split(",")):
             raise UserError(f"{data} names more than two files. Give each corpus its own flag.")
         likeliest = max(cuts or [whole], key=lambda cut: sum(map(_exists, cut)))
-        raise _missing(next(path for path in likeliest if not _exists(path)), data)
-    for path in found[0]:
-        if path.is_dir():
-            raise UserError(f"{path} is a directory. {FORMS}")
-        if not path.is_file():
-            raise UserError(
-                f"{path} is a pipe or a device, but a corpus is read more than once. "
-                "Save it to a file."
-            )
+        if (path := next(path for path in likeliest if not _exists(path))) == Path():
+            raise UserError(f'"{data}" lacks the name of a file. {FORMS}')
+        close = difflib.get_close_matches(data.partition(":")[0].lower(), named.NAMES, 1, 0.75)
+        raise UserError(f"{path} does not exist. {f'Did you mean {close[0]}?' if close else FORMS}")
+    for path in itertools.filterfalse(Path.is_file, found[0]):
+        pipe = "a pipe or a device, but a corpus is read more than once. Save it to a file."
+        raise UserError(f"{path} is {f'a directory. {FORMS}' if path.is_dir() else pipe}")
     return found[0]
 
 
@@ -194,10 +185,3 @@ def _path(text: str) -> Path:
 
 def _exists(path: Path) -> bool:
     return path != Path() and os.path.exists(path)  # noqa: PTH110  Never raises.
-
-
-def _missing(path: Path, data: str) -> UserError:
-    if path == Path():
-        return UserError(f'"{data}" lacks the name of a file. {FORMS}')
-    close = difflib.get_close_matches(data.partition(":")[0].lower(), named.NAMES, 1, 0.75)
-    return UserError(f"{path} does not exist. {f'Did you mean {close[0]}?' if close else FORMS}")

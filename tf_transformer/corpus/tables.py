@@ -1,209 +1,139 @@
-"""Rows of cells, from any format: their title and header, and the columns that hold the pairs."""
+"""Rows of cells, from any format: the columns that hold the pairs, and rows of another width."""
 
 import collections
 import functools
-import itertools
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from tf_transformer.corpus import columns, units
-from tf_transformer.corpus.columns import Label
+from tf_transformer.corpus import columns, headers, units
 from tf_transformer.corpus.config import ReadingConfig
-from tf_transformer.corpus.reader import Reader, Side, TextFile
+from tf_transformer.corpus.headers import Record, is_sentence
+from tf_transformer.corpus.reader import Reader, Side, TextFile, Unit
 from tf_transformer.errors import UserError
 from tf_transformer.text import languages
 from tf_transformer.text.lines import clean
 
 logger = logging.getLogger(__name__)
 
-Cells = tuple[int, list[str]]  # A row and its line.
+Rows = Callable[[], Iterable[Record]]
 # Starts a pass that yields each row's line, followed by its cells at the given places.
-Picker = Callable[[Sequence[int]], Iterator[Any]]
+Pick = Callable[[Sequence[int]], Iterator[Any]]
 
 SAMPLE_ROWS = 300
-TATOEBA_CREDIT = "CC-BY"
+ONE_COLUMN = "If each language has its own file, give SOURCE_FILE,TARGET_FILE; otherwise give"
 
-_MOST_TITLE_ROWS = 10
-_NUMBERED = re.compile(r"(?:sentence|text|col|column|lang|language)[ _]?[0-9ab]")
-_KEY = re.compile(rf"[\W\d_]*|{TATOEBA_CREDIT}.*|(?=.*?(?:[\d_]|://))[!-~]+")
-
-
-def reader(
-    file: TextFile,
-    reading: ReadingConfig,
-    names: Sequence[str],
-    sample: Sequence[Sequence[str]],
-    pick: Picker,
-    *,
-    ordered: bool = True,
-) -> Reader:
-    """`names` are blank if there is no header. Only if `ordered` may their order say anything."""
-    values = [
-        [clean(row[place]) for row in sample if place < len(row)] for place in range(len(names))
-    ]
-    values = [list(filter(None, column)) for column in values]
-    texts = [place for place, column in enumerate(values) if _holds_text(column)]
-    codes = [place for place, column in enumerate(values) if _holds_languages(column, reading)]
-    for skipped in codes, [place for place in texts if _holds_tags(values[place])]:
-        if len(rest := [place for place in texts if place not in skipped]) >= 2:
-            texts = rest
-    codes = [place for place in codes if place not in texts]
-    labels = [columns.label(name, reading) for name in names]
-    for place, one in enumerate(labels):
-        # "id" and "no" are languages, but more often stand over numbers.
-        numbers = one.language and values[place] and texts and not _holds_text(values[place])
-        is_id = (
-            one.language == "id"
-            and len(names) > 2
-            and "id" not in [languages.base(one) for one in reading.languages if one]
-        )
-        labels[place] = Label() if numbers or is_id or place in codes else one
-        texts = [other for other in texts if not (is_id and other == place)]
-    unnamed = not reading.source_column and sum(one != Label() for one in labels) < 2
-    if unnamed and len(texts) == 1 < sum(map(bool, values)):
-        raise UserError(
-            f"{file.name} has one column of text, beside numbers or keys. If each language has "
-            f"its own file, give SOURCE_FILE,TARGET_FILE; otherwise give {columns.BY_FLAGS}."
-        )
-    chosen = columns.choose(names, labels, reading, file.name)
-    if not chosen and not ordered and len(texts) != 2:
-        raise UserError(
-            f"{file.name} has {columns.listed(names)}, which do not say what is source and what "
-            f"is target. Give {columns.BY_FLAGS}."
-        )
-    chosen = chosen or (texts[:2] if texts[1:] else [0, 1])
-    places = [f'column {one + 1} "{clean(names[one])}"'.removesuffix(' ""') for one in chosen]
-    codes.sort(key=lambda place: columns.label(names[place], reading).role == "target")
-    both_named = len(codes) == 2 or (len(codes) == 1 and _pair(values[codes[0]][0]))
-    if both_named and any(reading.languages) and not reading.source_column:
-        found = units.reader(file, reading, functools.partial(_units, pick, [*chosen, *codes]))
-        either = f"{' or '.join(places)}, by each row's own codes"
-        return found._replace(sides=[side._replace(place=either) for side in found.sides])
-    sides = [Side(place, labels[one].language) for place, one in zip(places, chosen, strict=True)]
-    return Reader(file.name, functools.partial(pick, chosen), sides, [file.path])
+_CREDIT = "CC-BY"  # Tatoeba's last column.
+_KEY = re.compile(rf"[\W\d_]*|{_CREDIT}.*|(?=.*?(?:[\d_]|://))[!-~]+")
 
 
-def _units(pick: Picker, places: list[int]) -> Iterator[units.Unit]:
-    for line, source, target, *codes in pick(places):
-        first, second = map(languages.tag, codes if codes[1:] else _pair(codes[0]) or ("", ""))
-        yield units.Unit(line, {first: source, second: target}, first)
-
-
-def _pair(code: str) -> list[str]:
-    """The two languages of "en-de" or "eng_Latn-deu_Latn"."""
-    parts = code.split("-")
-    return (
-        parts
-        if len(parts) == 2 and all(part[:2].islower() and languages.known(part) for part in parts)
-        else []
-    )
-
-
-def _holds_text(values: list[str]) -> bool:
-    return sum(_KEY.fullmatch(value) is not None for value in values) < 0.9 * len(values)
-
-
-def _holds_languages(values: list[str], reading: ReadingConfig) -> bool:
-    named = sum(bool(columns.label(one, reading).language or _pair(one)) for one in values[:50])
-    return 2 * named > len(values[:50])
-
-
-def _holds_tags(values: list[str]) -> bool:
-    """Whether a column repeats a few single words, such as the names of domains."""
-    return 2 * len(set(values)) <= len(values) and all(
-        re.fullmatch(r"[\w#.-]+", one) for one in values
-    )
-
-
-def split(
-    rows: list[Cells], reading: ReadingConfig
-) -> tuple[list[Cells], Cells | None, list[Cells]]:
-    """The title, the header and the pairs among a table's first rows, none of which is blank."""
-    top = rows[: _MOST_TITLE_ROWS + 1]
-    start = len(list(itertools.takewhile(lambda row: _is_title(row[1]), top)))
-    start = start if start < len(top) else 0
-    for place, (line, cells) in enumerate(top if reading.header != "no" else []):
-        # A row as full as the header is a pair, unless a blank row or a colon shows it a caption.
-        set_apart = place and line > rows[place - 1][0] + 1 and _are_captions(rows[:place])
-        above = (row for _, row in rows[start:place] if not row[0].rstrip().endswith(":"))
-        may_be = set_apart or all(_filled(row) < _filled(cells) for row in above)
-        if may_be and _is_header(cells, [row for _, row in rows[place + 1 :]], reading):
-            return rows[:place], rows[place], rows[place + 1 :]
-    if reading.header == "yes" and rows:
-        return rows[:start], rows[start], rows[start + 1 :]
-    return rows[:start], None, rows[start:]
-
-
-def remark(name: str, title: list[Cells], may_have_header: bool, body: list[Cells]) -> None:
-    for line, cells in title:
-        logger.info(f"{name}, line {line}: skipped as a title: {clean(' '.join(cells))[:60]}")
-    sentences = [any(map(is_sentence, cells)) for _, cells in body]
-    if may_have_header and len(body) > 2 and all(sentences[1:]) and not sentences[0]:
+def of_grid(file: TextFile, reading: ReadingConfig, top: list[Record], rows: Rows) -> Reader:
+    """The reader of rows that may begin with a title and a header, which `top` holds."""
+    title, header = headers.split(top, reading)
+    for row in top[:title]:
+        logger.info(f"{file.name}, line {row.line}: skipped as a title: {row.cells[0][:60]}")
+    body = top[title + bool(header) :]
+    width, sample = usual_width(body), [row.cells for row in body]
+    names = header.cells if header else [""] * width
+    if len(names) < width and all(len(row.cells) == width and "\t" in row.text for row in body):
+        numbered = width == len(names) + 1 and sample[0][0].isdecimal()  # As R saves them.
+        names = ["", *names] if numbered else names + [""] * (width - len(names))
+    sentences = [any(map(is_sentence, cells)) for cells in sample]
+    if not header and reading.header == "auto" and body[2:] and all(sentences[1:]) > sentences[0]:
         logger.warning(
-            f"{name}, line {body[0][0]}: read as a pair, but it may be a header: "
-            f"{columns.listed(body[0][1])}. Settle it with --header=yes or --header=no."
+            f"{file.name}, line {body[0].line}: read as a pair, but it may be a header: "
+            f"{columns.listed(sample[0])}. Settle it with --header=yes or --header=no."
         )
+    is_glossary = len(names) == 2 and 2 * sum(sentences) < len(sample)
+    first = (body or top[-1:])[0].line
+    pick = functools.partial(_pick, file.name, rows, first, header, len(names), is_glossary)
+    return of_columns(file, reading, names, sample, pick)
 
 
-def usual_width(rows: Sequence[Cells]) -> int:
+def usual_width(rows: Sequence[Record]) -> int:
     """The commonest number of cells; of equally common ones, the least that can hold a pair."""
-    counts = collections.Counter(len(cells) for _, cells in rows if len(cells) > 1)
+    counts = collections.Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return max(sorted(counts), key=counts.__getitem__, default=1)
 
 
-def is_sentence(cell: str) -> bool:
-    return cell.rstrip(' "”“»').endswith((".", "!", "?", "。")) or len(cell.split()) > 5
+def _pick(name: str, rows: Rows, first: int, header: Any, width: int, notes: bool, at: Any) -> Any:
+    """With `notes`, a further cell is a note on a term. Otherwise it is a sentence's other half."""
+    for line, cells, text in rows():
+        # Where tables were joined end to end, the header comes again.
+        if line < first or (header and cells == header.cells) or not any(map(clean, cells)):
+            continue
+        if len(cells) != width:
+            if len(cells) == 1 and cells[0].startswith(("#", "```")):  # A comment, or a fence.
+                continue
+            surplus = [cell for cell in cells[max(at) + 1 :] if clean(cell)]
+            if len(cells) < width:  # Editors drop a line's last tabs, but never its last commas.
+                fits = len(cells) > max(at) and (header or "\t" in text)
+            else:
+                is_note = notes and ("\t" in text or not re.search("[,;] ", text))
+                is_note = is_note and not any(map(is_sentence, cells[:2]))
+                fits = is_note or not surplus or (width == 2 and surplus[0].startswith(_CREDIT))
+            if not fits:
+                raise UserError(
+                    f"{name}, line {line}: the table has {width} columns but this row has "
+                    f"{len(cells)}. Add what is missing, join a sentence that is broken over two "
+                    "lines, or if one holds a tab or other delimiter, wrap it in quotes."
+                )
+        yield line, *map(cells.__getitem__, at)
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(bool(clean(cell)) for cell in cells)
+def of_columns(
+    file: TextFile, reading: ReadingConfig, names: list[str], sample: list[list[str]], pick: Pick
+) -> Reader:
+    """`names` are blank if there is no header, and `sample` has the cells of the first pairs."""
+    found = [columns.column(place, name, reading) for place, name in enumerate(names)]
+    held = {one: _held(one, sample, reading) for one in found}
+    texts = [one for one in found if held[one] == "text"]
+    codes = [one for one in found if held[one] == "languages" and texts[1:]]
+    texts = texts if texts[1:] else [one for one in found if held[one] != "keys"]
+    if reading.source_column:
+        chosen: Sequence[columns.Column] = columns.by_flags(found, reading, file.name)
+    elif len(texts) == 1:
+        cure = f"{ONE_COLUMN} {columns.BY_FLAGS}."
+        raise UserError(f"{file.name} has one column of text, beside numbers or keys. {cure}")
+    else:
+        chosen = columns.choose(texts[: None if any(names) else 2] or found[:2], reading, file.name)
+    said = [f'column {one.place + 1} "{one.name}"'.removesuffix(' ""') for one in chosen]
+    places = [one.place for one in (*chosen, *sorted(codes, key=lambda one: one.role == "target"))]
+    has_codes = len(codes) == 2 or (len(codes) == 1 and _pair(sample[0][codes[0].place]))
+    if has_codes and any(reading.languages) and not reading.source_column:
+        reader = units.reader(file, reading, functools.partial(_units, pick, places))
+        either = f"{' or '.join(said)} by each row's codes"
+        return reader._replace(sides=[Side(either, side.language) for side in reader.sides])
+    sides = [Side(words, one.language) for words, one in zip(said, chosen, strict=True)]
+    return Reader(file.name, functools.partial(pick, places[:2]), sides, [file.path])
 
 
-def _is_title(cells: list[str]) -> bool:
-    """A padded sentence is not: it is the source of a pair whose target is missing."""
-    return len(cells) == 1 or (
-        not _filled(cells[1:]) and not cells[0].rstrip().endswith((".", "!", "?", "。"))
-    )
-
-
-def _are_captions(rows: list[Cells]) -> bool:
-    return all(sum(map(is_sentence, cells)) < 2 for _, cells in rows)
-
-
-def _is_header(cells: list[str], below: list[list[str]], reading: ReadingConfig) -> bool:
-    """Whether two cells name different sides. "German, Deutsch" and "No, Nein" are just pairs."""
-    names = [columns.fold(cell) for cell in cells]
-    flags = [columns.fold(one or "") for one in (reading.source_column, reading.target_column)]
-    if all(flag and flag in names and not flag.isdecimal() for flag in flags):
-        return True
-    if names in (["0", "1"], ["", "0", "1"]) or len(set(filter(_NUMBERED.fullmatch, names))) > 1:
-        return True  # As pandas and the Hub name columns.
-    if sum(map(is_sentence, cells)) > 1 or any("://" in name for name in names):
-        return False
-    # No name comes again in its column, as a site or a language's code does.
-    if any(
-        cell.strip() and sum(row != cells and row[place : place + 1] == [cell] for row in below) > 1
-        for place, cell in enumerate(cells)
-    ):
-        return False
-    asked = {languages.base(one) for one in reading.languages if one}
-    named = {
-        cell.strip(): one for cell in cells if (one := columns.label(cell, reading)) != Label()
-    }
-    # "It, Es" is a pair of words, where "it, es" is Italian and Spanish.
-    if all(len(cell) <= 3 and cell.istitle() for cell in named):
-        named = {
-            cell: one
-            for cell, one in named.items()
-            if one.role or one.language in (asked or {"en", "de"})
-        }
-    if (
-        len(named) == 1 and _filled(cells) == len(set(filter(None, names))) > 1
-    ):  # Beside a name that we do not know.
-        return any(
-            one.language in asked and (len(cell) > 3 or len(cells) > 2)
-            for cell, one in named.items()
+def _held(one: columns.Column, sample: list[list[str]], reading: ReadingConfig) -> str:
+    """A column's "text", "languages", "keys" such as numbers, or a few "tags" such as domains."""
+    values = [clean(cell) for row in sample for cell in row[one.place :][:1] if clean(cell)]
+    codes = [_pair(value) or columns.column(0, value, reading).language for value in values[:50]]
+    if 2 * sum(map(bool, codes)) > len(codes):
+        return "languages"
+    if one.language == "id" and "id" not in map(languages.base, filter(None, reading.languages)):
+        return (
+            "text" if len(sample[0] if sample else "") == 2 and " " in "".join(values) else "keys"
         )
-    return len(set(named.values())) > 1
+    keys = [bool(_KEY.fullmatch(value)) for value in values[len(values) > 3 :]]  # But for a name.
+    if sum(keys) >= 0.9 * len(keys) > 0:
+        # A name says more than a few values can, but "no" and "Nr" are seldom languages.
+        return "text" if one.role or one.language not in (None, "id", "no", "nr") else "keys"
+    repeats = 2 * len(set(values)) <= len(values) and not re.search(r"[^\w#-]", "".join(values))
+    return "tags" if repeats and not one.language and not one.role else "text"
+
+
+def _units(pick: Pick, places: list[int]) -> Iterator[Unit]:
+    for line, source, target, *codes in pick(places):
+        first, second = map(languages.tag, codes if codes[1:] else _pair(codes[0]) or ("", ""))
+        yield Unit(line, {first: source, second: target}, first)
+
+
+def _pair(code: str) -> tuple[str, ...]:
+    """The two languages of "en-de" or "eng_Latn-deu_Latn"."""
+    found = re.fullmatch(r"([a-z]{2}\w{0,6})-([a-z]{2}\w{0,6})", code)
+    return found.groups() if found and all(map(languages.known, found.groups())) else ()

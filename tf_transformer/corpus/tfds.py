@@ -30,8 +30,8 @@ def reader(name: str, dataset: str, split: str, reading: ReadingConfig) -> Reade
         raise UserError(f"{builder.data_dir} is not in TFRecord format; prepare it as such.")
     shards = _shards(builder, dataset, split)
     local = [] if tfds_directories.is_remote(builder.data_dir) else shards
-    sides = [Side(f'feature "{key}"', columns.label(key, reading).language) for key in keys]
-    rows = functools.partial(_rows, builder.data_dir, shards, *keys)
+    sides = [Side(f'feature "{key.name}"', key.language) for key in keys]
+    rows = functools.partial(_rows, builder.data_dir, shards, keys[0].name, keys[1].name)
     return Reader(name, rows, sides, [Path(shard.filename) for shard in local])
 
 
@@ -94,17 +94,16 @@ def _text(feature: Any) -> str:
     return feature.bytes_list.value[0].decode(errors="surrogateescape")
 
 
-def _choose_keys(info: Any, dataset: str, reading: ReadingConfig) -> tuple[str, str]:
+def _choose_keys(info: Any, dataset: str, reading: ReadingConfig) -> Sequence[columns.Column]:
     import tensorflow_datasets as tfds
 
     features = dict(info.features.items()) if hasattr(info.features, "items") else {}
     keys = [key for key, feature in features.items() if isinstance(feature, tfds.features.Text)]
     if len(keys) < 2:
         raise UserError(f"{dataset} does not hold pairs of texts; name a translation dataset.")
-    if chosen := columns.choose(
-        keys, [columns.label(key, reading) for key in keys], reading, dataset
-    ):
-        return keys[chosen[0]], keys[chosen[1]]
-    if len(keys) == 2 and set(info.supervised_keys or ()) == set(keys):
-        return info.supervised_keys
-    raise UserError(f"{dataset} has the texts {', '.join(keys)}. Choose with {columns.BY_FLAGS}.")
+    found = [columns.column(place, key, reading) for place, key in enumerate(keys)]
+    if reading.source_column:
+        return columns.by_flags(found, reading, dataset)
+    if set(info.supervised_keys or ()) == set(keys) and not all(one.language for one in found):
+        found.sort(key=lambda one: info.supervised_keys.index(one.name))
+    return columns.choose(found, reading, dataset)

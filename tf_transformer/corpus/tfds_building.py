@@ -8,6 +8,7 @@ import contextlib
 import io
 import itertools
 import logging
+import re
 import shutil
 import uuid
 from pathlib import Path
@@ -36,15 +37,16 @@ def prepared_builder(dataset: str) -> Any:
         scratch = local / ".partial-build"
         shutil.rmtree(scratch, ignore_errors=True)  # A killed process leaves it.
         _check_destination(builder)
-        variable = "TF_TRANSFORMER_CACHE" if _is_remote(builder) else "TFDS_DATA_DIR"
+        remote = directories.is_remote(builder.data_dir)
+        variable = "TF_TRANSFORMER_CACHE" if remote else "TFDS_DATA_DIR"
         download.check_space(local, sum(disk_needed(builder).values()), dataset, variable)
-        logger.info(
-            f"Downloading and preparing {dataset} in {builder.data_dir}. This happens once."
-        )
-        _fetch(archives(builder))
+        logger.info(f"Downloading and preparing {dataset} in {builder.data_dir}, once.")
+        for archive in archives(builder):
+            archive.check(archive.path)
+        download.fetch(archives(builder), by_hand=str(_manual()))
         try:
             built = _build(dataset, scratch)
-            (_upload if _is_remote(builder) else _move)(built, builder.data_path)
+            (_upload if remote else _move)(built, builder.data_path)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     if archives(builder):
@@ -79,17 +81,8 @@ def archives(builder: Any) -> list[download.Download]:
         for url in dict.fromkeys(urls)
         if (info := known.get(url))
         and info.filename not in (None, *_AMBIGUOUS)
-        and _is_plain_http(url)
+        and re.match(r"https?://(?!drive.google.com)", url)  # TFDS knows how to confirm there.
     ]
-
-
-def _is_plain_http(url: str) -> bool:
-    """Google Drive asks for a confirmation, which TFDS knows how to give."""
-    return url.startswith(("http://", "https://")) and "drive.google.com" not in url
-
-
-def _is_remote(builder: Any) -> bool:
-    return directories.is_remote(builder.data_dir)
 
 
 def _manual() -> Path:
@@ -98,7 +91,7 @@ def _manual() -> Path:
 
 def _check_destination(builder: Any) -> None:
     """Finds out now what would otherwise come to light after the whole build."""
-    if _is_remote(builder):
+    if directories.is_remote(builder.data_dir):
         with directories.remote_errors(builder.data_dir_root):
             probe = builder.data_dir_root / f".partial-{uuid.uuid4().hex[:8]}"
             probe.write_text("May this process write here?")
@@ -107,17 +100,6 @@ def _check_destination(builder: Any) -> None:
         raise UserError(
             f"{builder.data_dir} has no {directories.INFO}. Delete it to have it prepared again."
         )
-
-
-def _fetch(downloads: list[download.Download]) -> None:
-    for one in downloads:
-        # It may be the user's own, so it is not overwritten.
-        if one.path.exists() and not one.is_intact(one.path):
-            raise UserError(
-                f"{one.path} is not the published file: its SHA-256 is not {one.sha256}. Delete "
-                f"it to have it downloaded, or replace it with {one.url}."
-            )
-    download.fetch(downloads, by_hand=str(_manual()))
 
 
 def _build(dataset: str, scratch: Path) -> Path:
@@ -178,8 +160,6 @@ def _upload(built: Path, destination: Any) -> None:
                 epath.Path(file).copy(destination / file.name, overwrite=True)
         except BaseException:
             with contextlib.suppress(Exception):  # The first error is the one to report.
-                if not (
-                    destination / directories.INFO
-                ).exists():  # Another machine may have finished.
+                if not (destination / directories.INFO).exists():  # Or another has finished.
                     destination.rmtree()
             raise

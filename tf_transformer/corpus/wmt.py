@@ -7,16 +7,19 @@ from typing import NamedTuple
 
 from tf_transformer.corpus import markup
 from tf_transformer.corpus.config import ReadingConfig
-from tf_transformer.corpus.reader import TextFile
-from tf_transformer.corpus.units import Unit
+from tf_transformer.corpus.reader import TextFile, Unit
 from tf_transformer.errors import UserError
 from tf_transformer.text import languages
-from tf_transformer.text.lines import LINE_LIMIT, clean
+from tf_transformer.text.lines import clean
 
 SAME_ORDER = "Give files that have the same documents and segments in the same order."
 
 _START = re.compile(r"(?:<[?!][^>]*>\s*)*<(?:srcset|refset|tstset|mteval|doc|seg)[\s>]", re.I)
-_TAG = re.compile(r"<(doc|seg|/seg)(\s[^<>]*)?>", re.I)
+_TAG = re.compile(
+    r"<doc(?P<doc>\s[^<>]*|)>|</seg>"
+    r"|<seg(?P<seg>\s[^<>]*|)>(?P<text>(?:[^<]++|<(?!/?seg[\s>]|doc[\s>]))*+)(?P<end></seg>)?",
+    re.I,
+)
 _ID = re.compile(r"""\s(?:doc)?id\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+))""", re.I)
 _ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,6}|#x[0-9a-fA-F]{1,5});")
 
@@ -61,38 +64,19 @@ def is_sgml(file: TextFile) -> bool:
 
 
 def sgml_segments(file: TextFile) -> Iterator[Segment]:
-    document = place = text = ""
-    opened = 0  # The line of the <seg> that is open.
-    for number, line in enumerate(file.lines(), 1):
-        position = 0
-        for tag in _TAG.finditer(line):
-            kind = tag[1].lower()
-            if bool(opened) != (kind == "/seg"):
-                raise _unbalanced(file, opened, number)
-            if kind == "doc":
-                document = _id(tag[2])
-            elif kind == "seg":
-                opened, text, position = number, "", tag.end()
-                place = f"segment {_id(tag[2])} of the document {document}"
-            else:
-                text += line[position : tag.start()].lstrip()
-                yield Segment(
-                    opened, _ENTITY.sub(lambda found: html.unescape(found[0]), text), place
-                )
-                opened = 0
-        if opened and (part := line[position:].strip()):
-            text += f"{part} "
-            if len(text) > LINE_LIMIT:
-                raise _unbalanced(file, opened, number)
-    if opened:
-        raise _unbalanced(file, opened, opened)
+    """Test sets are small, so this holds one whole."""
+    text, document, line, counted = "\n".join(file.lines()), "", 1, 0
+    for tag in _TAG.finditer(text):
+        line, counted = line + text.count("\n", counted, tag.start()), tag.start()
+        if tag["doc"] is not None:
+            document = _id(tag["doc"])
+        elif not tag["end"]:
+            raise UserError(f"{file.name}, line {line}: <seg> is not closed, or </seg> not opened.")
+        else:
+            words = " ".join(filter(None, map(str.strip, tag["text"].split("\n"))))
+            words = _ENTITY.sub(lambda entity: html.unescape(entity[0]), words)
+            yield Segment(line, words, f"segment {_id(tag['seg'])} of the document {document}")
 
 
-def _unbalanced(file: TextFile, opened: int, number: int) -> UserError:
-    cause = "<seg> is not closed; add </seg>" if opened else "</seg> closes nothing; add <seg>"
-    return UserError(f"{file.name}, line {opened or number}: {cause}.")
-
-
-def _id(attributes: str | None) -> str:
-    found = _ID.search(attributes or "")
-    return clean("".join(found.groups(""))) if found else ""
+def _id(attributes: str) -> str:
+    return clean("".join(found.groups(""))) if (found := _ID.search(attributes)) else ""

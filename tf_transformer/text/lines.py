@@ -58,25 +58,18 @@ def warn_of_damage(name: str, line: int) -> None:
 
 
 def read_raw_lines(
-    source: Source,
-    name: str,
-    encoding: str | None = None,
-    *,
-    quiet: bool = False,
-    noticed: set[str] | None = None,
-    returns_end_lines: bool | None = None,
+    source: Source, name: str, encoding: str | None = None, *, quiet: bool = False
 ) -> Iterator[str]:
-    """Yields each line without its end, but otherwise untouched: tabs and bad bytes are kept.
+    """Each line without its end, with its tabs and bad bytes. `quiet` gives no notice."""
+    return split_lines(
+        encodings.read_text(source, name, encoding, {name} if quiet else set()), name
+    )
 
-    The notice of the encoding is left out if `quiet`, and given once among calls that share
-    `noticed`.
-    """
-    if noticed is None:
-        noticed = {name} if quiet else set()
+
+def split_lines(chunks: Iterator[str], name: str, old_mac: bool = False) -> Iterator[str]:
+    """The lines of a text, up to one that is too long."""
     count = 0
-    for lines, unfinished in _split(
-        encodings.read_text(source, name, encoding, noticed), returns_end_lines
-    ):
+    for lines, unfinished in _split(chunks, old_mac or None):
         if max(map(len, lines), default=0) > LINE_LIMIT or len(unfinished) > LINE_LIMIT + 1:
             lines = lines[: [len(line) > LINE_LIMIT for line in (*lines, unfinished)].index(True)]
             yield from lines
