@@ -95,7 +95,9 @@ def test_a_column_of_another_or_of_no_language_is_not_taken(read, header):
         read("a.tsv", tsv([header, *PAIRS]), **EN_DE)
 
 
-@pytest.mark.parametrize("header", [["id", "de"], ["No", "German"], ["key", "de"], None])
+@pytest.mark.parametrize(
+    "header", [["id", "de"], ["No", "German"], ["key", "de"], ["sn", "de"], None]
+)
 def test_numbers_and_keys_are_not_a_side(read, header):
     with pytest.raises(UserError, match="one column of text"):
         pairs(FILES / "row-numbers-named-id.csv")
@@ -103,6 +105,13 @@ def test_numbers_and_keys_are_not_a_side(read, header):
     with pytest.raises(UserError, match="one column of text"):
         read("a.tsv", content)
     assert read("a.tsv", content, source_column="1", target_column="2")[-1] == ("3", PAIRS[3][1])
+
+
+def test_a_languages_code_is_no_side_but_a_word_like_one_is(read):
+    with pytest.raises(UserError, match="one column of text"):
+        read("a.tsv", tsv((f"{n}", "deu", de) for n, (_, de) in enumerate(PAIRS)))
+    assert read("a.tsv", "cat\tKatze\tpet\n") == [("cat", "Katze")]
+    assert read("a.tsv", "sentence1\tsentence2\tnote\nA.\tB.\tC.\n") == [("A.", "B.")]
 
 
 def test_id_is_indonesian_over_sentences_or_if_asked_for(read):

@@ -1,6 +1,7 @@
 """Shows what training would see of a corpus: pairs read, kept and dropped, and their lengths."""
 
 import json
+import logging
 import sys
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from tf_transformer import files
 from tf_transformer.cli.flags import Flags
 from tf_transformer.corpus import CleaningConfig, Corpus, ReadingConfig, prepare
 from tf_transformer.errors import UserError
+from tf_transformer.evaluation.model_filter import FilterConfig
+
+logger = logging.getLogger(__name__)
 
 
 def define_flags(flags: Flags) -> None:
@@ -25,17 +29,20 @@ def define_flags(flags: Flags) -> None:
     flags.define("json", bool, False, "Print the report as JSON.")
     flags.define_settings(ReadingConfig)
     flags.define_settings(CleaningConfig)
+    flags.define_settings(FilterConfig)
 
 
 def run(flags: Flags) -> None:
     reading = flags.settings(ReadingConfig).to_dict()
-    cleaning = flags.settings(CleaningConfig)
+    cleaning, filtering = flags.settings(CleaningConfig), flags.settings(FilterConfig)
     corpus = Corpus.load(flags.data, **reading)
     exclude = [Corpus.load(data, **reading) for data in (flags.eval_data, flags.test_data) if data]
     output = Path(flags.output).expanduser() if flags.output else None
     if output:
         _check_output(output, [path for one in (corpus, *exclude) for path in one.files])
-    prepared = prepare(corpus, cleaning, exclude=exclude)
+    for other in exclude:
+        logger.info("\n".join(one.summary() for one in other.readings()))
+    prepared = prepare(corpus, cleaning, exclude=exclude, judge=filtering.judge(corpus))
     if output:
         _write(prepared.train, output)
     if flags.json:

@@ -12,6 +12,7 @@ from tf_transformer.cli.flags import Flags
 from tf_transformer.config import DecodingConfig, TrainingConfig, TransformerConfig
 from tf_transformer.corpus import CleaningConfig, ReadingConfig
 from tf_transformer.errors import UserError
+from tf_transformer.evaluation.model_filter import FilterConfig
 
 if TYPE_CHECKING:
     from tf_transformer.training.plan import Plan
@@ -34,6 +35,7 @@ def define_flags(flags: Flags) -> None:
     flags.define_settings(DecodingConfig, without=_ONLY_FOR_TRANSLATE)
     flags.define_settings(ReadingConfig)
     flags.define_settings(CleaningConfig)
+    flags.define_settings(FilterConfig)
     flags.displace("data", "eval_data", "test_data")
     flags.exclusive("train_steps", "train_minutes")
     flags.displace("vocabulary", "vocab_size")
@@ -100,6 +102,7 @@ def make_plan(flags: Flags) -> "Plan":
         training=training,
         decoding=decoding,
         cleaning=cleaning,
+        filtering=flags.settings(FilterConfig),
         reading=reading,
         flagfile=flags.serialize(),
     )

@@ -133,10 +133,8 @@ def _receive(download: Download) -> None:
         if response.length not in (None, download.size - done):
             raise ValueError(f"the server offers {done + response.length:,} bytes")
         bar = {"total": download.size, "initial": done, "desc": f"Downloading {download.path.name}"}
-        with (
-            download.partial.open("ab" if done else "wb") as file,
-            tqdm.wrapattr(file, "write", **bar) as shown,
-        ):
+        mode = "ab" if done else "wb"
+        with download.partial.open(mode) as file, tqdm.wrapattr(file, "write", **bar) as shown:
             # Unlike `read`, this holds nothing back that a timeout would lose.
             while file.tell() < download.size and (chunk := response.read1(1 << 20)):
                 shown.write(chunk)

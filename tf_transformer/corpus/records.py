@@ -25,7 +25,7 @@ def reader(records: Records, file: TextFile, reading: ReadingConfig) -> Reader:
         raise UserError(f"{file.name} lacks a record of two keys, for a source and a target.")
     sample = [[one[key] if type(one.get(key)) is str else "" for key in keys] for one in first]
     pick = functools.partial(_pick, records, file, keys)
-    return tables.of_columns(file, reading, keys, sample, pick)
+    return tables.of_columns(file, reading, keys, sample, pick, ordered=False)
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:

@@ -45,10 +45,10 @@ def of_grid(file: TextFile, reading: ReadingConfig, top: list[Record], rows: Row
             f"{file.name}, line {body[0].line}: read as a pair, but it may be a header: "
             f"{columns.listed(sample[0])}. Settle it with --header=yes or --header=no."
         )
-    is_glossary = len(names) == 2 and 2 * sum(sentences) < len(sample)
-    first = (body or top[-1:])[0].line
-    pick = functools.partial(_pick, file.name, rows, first, header, len(names), is_glossary)
-    return of_columns(file, reading, names, sample, pick)
+    first = body[0].line if body else top[-1].line + 1
+    is_glossary = 2 * sum(sentences) < len(sample)
+    pick = functools.partial(_pick, file.name, rows, first, names, is_glossary)
+    return of_columns(file, reading, names, sample, pick, ordered=True)
 
 
 def usual_width(rows: Sequence[Record]) -> int:
@@ -57,50 +57,55 @@ def usual_width(rows: Sequence[Record]) -> int:
     return max(sorted(counts), key=counts.__getitem__, default=1)
 
 
-def _pick(name: str, rows: Rows, first: int, header: Any, width: int, notes: bool, at: Any) -> Any:
-    """With `notes`, a further cell is a note on a term. Otherwise it is a sentence's other half."""
+def _pick(
+    name: str, rows: Rows, first: int, names: list[str], is_glossary: bool, places: Sequence[int]
+) -> Iterator[Any]:
+    width = len(names)
     for line, cells, text in rows():
         # Where tables were joined end to end, the header comes again.
-        if line < first or (header and cells == header.cells) or not any(map(clean, cells)):
+        if line < first or cells == names or not any(map(clean, cells)):
             continue
-        if len(cells) != width:
+        if len(cells) < width:  # Editors drop a line's last tabs, but never its last commas.
             if len(cells) == 1 and cells[0].startswith(("#", "```")):  # A comment, or a fence.
                 continue
-            surplus = [cell for cell in cells[max(at) + 1 :] if clean(cell)]
-            if len(cells) < width:  # Editors drop a line's last tabs, but never its last commas.
-                fits = len(cells) > max(at) and (header or "\t" in text)
-            else:
-                is_note = notes and ("\t" in text or not re.search("[,;] ", text))
-                is_note = is_note and not any(map(is_sentence, cells[:2]))
-                fits = is_note or not surplus or (width == 2 and surplus[0].startswith(_CREDIT))
-            if not fits:
-                raise UserError(
-                    f"{name}, line {line}: the table has {width} columns but this row has "
-                    f"{len(cells)}. Add what is missing, join a sentence that is broken over two "
-                    "lines, or if one holds a tab or other delimiter, wrap it in quotes."
-                )
-        yield line, *map(cells.__getitem__, at)
+            fits = len(cells) > max(places) and (any(names) or "\t" in text)
+        elif not (fits := len(cells) == width):  # A term may have a note, but a sentence is torn.
+            surplus = "".join(map(clean, cells[max(places) + 1 :]))
+            is_prose = any(map(is_sentence, cells[:2])) or re.match("[^\t]*[,;] [^\t]*$", text)
+            is_note = width == 2 and (surplus.startswith(_CREDIT) or (is_glossary and not is_prose))
+            fits = is_note or not surplus
+        if not fits:
+            raise UserError(
+                f"{name}, line {line}: the table has {width} columns but this row has "
+                f"{len(cells)}. Add what is missing, join a sentence that is broken over two "
+                "lines, or if one holds a tab or other delimiter, wrap it in quotes."
+            )
+        yield line, *map(cells.__getitem__, places)
 
 
 def of_columns(
-    file: TextFile, reading: ReadingConfig, names: list[str], sample: list[list[str]], pick: Pick
+    file: TextFile, reading: ReadingConfig, names: list[str], sample: Any, pick: Pick, ordered: bool
 ) -> Reader:
-    """`names` are blank if there is no header, and `sample` has the cells of the first pairs."""
+    """`names` are blank if there is no header, and `sample` has the cells of the first pairs.
+
+    If the names say nothing and the columns are `ordered`, the first two of text are taken.
+    """
     found = [columns.column(place, name, reading) for place, name in enumerate(names)]
     held = {one: _held(one, sample, reading) for one in found}
     texts = [one for one in found if held[one] == "text"]
     codes = [one for one in found if held[one] == "languages" and texts[1:]]
-    texts = texts if texts[1:] else [one for one in found if held[one] != "keys"]
+    texts = texts if texts[1:] else [one for one in found if held[one] in ("text", "tags")] or found
     if reading.source_column:
         chosen: Sequence[columns.Column] = columns.by_flags(found, reading, file.name)
     elif len(texts) == 1:
         cure = f"{ONE_COLUMN} {columns.BY_FLAGS}."
         raise UserError(f"{file.name} has one column of text, beside numbers or keys. {cure}")
     else:
-        chosen = columns.choose(texts[: None if any(names) else 2] or found[:2], reading, file.name)
+        in_order = ordered and not any(one.language or one.role for one in texts)
+        chosen = columns.choose(texts[:2] if in_order else texts, reading, file.name)
     said = [f'column {one.place + 1} "{one.name}"'.removesuffix(' ""') for one in chosen]
     places = [one.place for one in (*chosen, *sorted(codes, key=lambda one: one.role == "target"))]
-    has_codes = len(codes) == 2 or (len(codes) == 1 and _pair(sample[0][codes[0].place]))
+    has_codes = len(codes) == 2 or (len(codes) == 1 and _pair("".join(sample[0][places[2] :][:1])))
     if has_codes and any(reading.languages) and not reading.source_column:
         reader = units.reader(file, reading, functools.partial(_units, pick, places))
         either = f"{' or '.join(said)} by each row's codes"
@@ -112,18 +117,19 @@ def of_columns(
 def _held(one: columns.Column, sample: list[list[str]], reading: ReadingConfig) -> str:
     """A column's "text", "languages", "keys" such as numbers, or a few "tags" such as domains."""
     values = [clean(cell) for row in sample for cell in row[one.place :][:1] if clean(cell)]
-    codes = [_pair(value) or columns.column(0, value, reading).language for value in values[:50]]
+    repeats = 2 * len(set(values)) <= len(values) and not re.search(r"[^\w#-]", "".join(values))
+    # In a narrow table, "cat" and "sun" are words unless they come again and again.
+    may_be_codes = repeats or (values and len(sample[0]) > 3)
+    codes = [_pair(value) or (may_be_codes and languages.known(value)) for value in values[:50]]
     if 2 * sum(map(bool, codes)) > len(codes):
         return "languages"
     if one.language == "id" and "id" not in map(languages.base, filter(None, reading.languages)):
-        return (
-            "text" if len(sample[0] if sample else "") == 2 and " " in "".join(values) else "keys"
-        )
-    keys = [bool(_KEY.fullmatch(value)) for value in values[len(values) > 3 :]]  # But for a name.
-    if sum(keys) >= 0.9 * len(keys) > 0:
-        # A name says more than a few values can, but "no" and "Nr" are seldom languages.
-        return "text" if one.role or one.language not in (None, "id", "no", "nr") else "keys"
-    repeats = 2 * len(set(values)) <= len(values) and not re.search(r"[^\w#-]", "".join(values))
+        return "text" if " " in "".join(values) else "keys"
+    # The first value may be a name. Under a language, only whole numbers are keys ("No", "Nr").
+    is_key = str.isdecimal if one.language else _KEY.fullmatch
+    keys = [bool(is_key(value)) for value in values[len(values) > 3 :]]
+    if sum(keys) >= 0.9 * len(keys) > 0 and one.role in (None, "text"):
+        return "keys"
     return "tags" if repeats and not one.language and not one.role else "text"
 
 

@@ -9,6 +9,7 @@ import contextlib
 import io
 import itertools
 import logging
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,13 +70,12 @@ def read_bytes(source: Source, name: str) -> Iterator[bytes]:
 
     with contextlib.ExitStack() as stack:
         try:
-            stream = (
-                source if hasattr(source, "read") else stack.enter_context(Path(source).open("rb"))
-            )
+            if isinstance(source, str | os.PathLike):
+                source = stack.enter_context(Path(source).open("rb"))
         except OSError as error:
             raise UserError(f"{name} cannot be read: {error.strerror}. Check the path.") from None
         try:
-            unpacked: Any = xopen(io.BufferedReader(_Borrowed(stream)), "rb", threads=0)
+            unpacked: Any = xopen(io.BufferedReader(_Borrowed(source)), "rb", threads=0)
             yield from iter(lambda: unpacked.read1(_CHUNK), b"")
         except Exception as error:  # The decompressors' errors share no base class.
             raise UserError(f"{name} is cut short or damaged ({error}); get it again.") from None

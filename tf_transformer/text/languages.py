@@ -32,10 +32,8 @@ def known(name: str) -> str | None:
     language = _find(name)
     if not language or name.strip().casefold() == "src":  # A dialect of Sardinian.
         return None
-    counted = (
-        language.script or len(language.language) == 2 or _find(base(name)).speaking_population()
-    )
-    return tag(name) if counted else None
+    is_plain = language.script or len(language.language) == 2
+    return tag(name) if is_plain or _find(base(name)).speaking_population() else None
 
 
 def of_file(name: str) -> str | None:

@@ -61,9 +61,8 @@ def read_raw_lines(
     source: Source, name: str, encoding: str | None = None, *, quiet: bool = False
 ) -> Iterator[str]:
     """Each line without its end, with its tabs and bad bytes. `quiet` gives no notice."""
-    return split_lines(
-        encodings.read_text(source, name, encoding, {name} if quiet else set()), name
-    )
+    noticed = {name} if quiet else set()
+    return split_lines(encodings.read_text(source, name, encoding, noticed), name)
 
 
 def split_lines(chunks: Iterator[str], name: str, old_mac: bool = False) -> Iterator[str]:
@@ -81,9 +80,7 @@ def split_lines(chunks: Iterator[str], name: str, old_mac: bool = False) -> Iter
         yield from lines
 
 
-def _split(
-    chunks: Iterator[str], returns_end_lines: bool | None
-) -> Iterator[tuple[list[str], str]]:
+def _split(chunks: Iterator[str], old_mac: bool | None) -> Iterator[tuple[list[str], str]]:
     """Yields, for each chunk, the lines that it completes and the line that is still open.
 
     A lone CR is a stray, unless the text has no LF or has had several CRs before its first.
@@ -91,18 +88,18 @@ def _split(
     rest, after_return = "", False
     for chunk in filter(None, chunks):
         rest += chunk.removeprefix("\n") if after_return else chunk
-        if returns_end_lines is None:
+        if old_mac is None:
             first, feed, _ = rest.partition("\n")
             if first[:-1].count("\r") >= MANY_RETURNS or feed:
-                returns_end_lines = first[:-1].count("\r") >= MANY_RETURNS
-        if returns_end_lines:
+                old_mac = first[:-1].count("\r") >= MANY_RETURNS
+        if old_mac:
             after_return = rest.endswith("\r")
             *lines, rest = _ANY_LINE_END.split(rest)
         else:
             *lines, rest = rest.replace("\r\n", "\n").split("\n")
         yield lines, rest
     if rest:
-        lines = rest.split("\r") if returns_end_lines is None else [rest.removesuffix("\r")]
+        lines = rest.split("\r") if old_mac is None else [rest.removesuffix("\r")]
         yield lines if lines[-1] else lines[:-1], ""
 
 

@@ -12,6 +12,7 @@ from tf_transformer import files
 from tf_transformer.config import DecodingConfig, TrainingConfig, TransformerConfig
 from tf_transformer.corpus import CleaningConfig, Corpus, Prepared, ReadingConfig, prepare
 from tf_transformer.errors import UserError
+from tf_transformer.evaluation.model_filter import FilterConfig
 from tf_transformer.model_directory import WEIGHTS, Description, Languages, sha256
 from tf_transformer.text.vocabulary import Vocabulary
 from tf_transformer.training.cluster import Cluster
@@ -33,6 +34,7 @@ class Plan:
     training: TrainingConfig
     decoding: DecodingConfig = DecodingConfig()
     cleaning: CleaningConfig = CleaningConfig()
+    filtering: FilterConfig = FilterConfig()
     reading: ReadingConfig = ReadingConfig()
     flagfile: str = ""  # The flags that ask for this plan.
 
@@ -56,12 +58,15 @@ def read_text(plan: Plan) -> Text:
         for names in (plan.eval_data, plan.test_data)
     )
     validation, test = _pairs(eval_data), _pairs(test_data)
+    for other in filter(None, (eval_data, test_data)):
+        logger.info("\n".join(one.summary() for one in other.readings()))
     prepared = prepare(
         data,
         plan.cleaning,
         exclude=[validation, test],
         hold_out=not validation,
         seed=plan.training.seed,
+        judge=plan.filtering.judge(data),
     )
     logger.info(prepared.report.summary())
     if not prepared.report.kept:
