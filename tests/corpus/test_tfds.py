@@ -56,7 +56,7 @@ def test_the_same_pairs_as_tfds_reads(prepared, split):
         ("tfds:no_such_corpus", "en", "has no 'no_such_corpus'"),
         ("tfds:wmt14_translate/en-de", "en", "no config 'en-de'; it has .*de-en"),
         ("tfds:wmt14_translate/de-en:dev", "en", "no split 'dev'; it has .*validation"),
-        ("tfds:wmt14_translate/de-en", "fr", "language fr"),
+        ("tfds:wmt14_translate/de-en", "fr", "which two are fr and"),
         ("tfds:mnist", "en", "does not hold pairs of texts"),
     ],
 )

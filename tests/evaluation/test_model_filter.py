@@ -56,7 +56,7 @@ def test_a_model_drops_misaligned_pairs_but_not_hard_or_long_ones(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     sources = [source.lower() for source, _ in Corpus.load("demo:test")]
     good = [(one, one.upper()) for one in [*sources[:90], "quiz quota queue", "long " * 150 + "."]]
-    bad = [(source, f"NOT THAT AT ALL {n}") for n, source in enumerate(sources[90:100])]
+    bad = [(source, f"NOTHING OF IT {n}") for n, source in enumerate(sources[90:100])]
     Path("a.tsv").write_text("".join(f"{a}\t{b}\n" for a, b in bad + good))
     flags = ["prepare", "--data=a.tsv", "--filter_model=m", "--nodrop_length_ratio"]
     assert cli.main([*flags, "--json", "--output=b.jsonl"]) == 0

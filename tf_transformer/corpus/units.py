@@ -28,7 +28,8 @@ def _rows(units: Units, wanted: tuple[str, str], absent: str) -> Iterator[Row]:
 
 def _choose(name: str, units: Iterator[Unit], reading: ReadingConfig) -> tuple[str, str]:
     """Languages that are asked for are looked for to the end, and others in 1,000 units."""
-    (source, target), found, declared = reading.languages, {}, None
+    (source, target), declared = reading.languages, None
+    found: dict[str, None] = {}
     for count, unit in enumerate(units, 1):
         found |= dict.fromkeys(unit.texts)
         declared = declared or unit.source_lang
