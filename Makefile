@@ -54,6 +54,7 @@ bench: install install-peers .venv-opennmt/installed
 
 # Compiles the steps of base.flags and big.flags for devices that need not be here.
 bench-accelerators: install .venv-jax/installed
+	.venv-jax/bin/pip install --quiet 'jax[tpu]' 2> /dev/null || echo "libtpu does not install here."
 	$(BIN)/python benchmarks/accelerators/export.py runs/accelerators/base --flagfile=base.flags
 	$(BIN)/python benchmarks/accelerators/export.py runs/accelerators/big --flagfile=big.flags
 	.venv-jax/bin/python benchmarks/accelerators/estimate.py runs/accelerators/base runs/accelerators/big

@@ -3,12 +3,10 @@
 The layers use only the names below. The rest is the train step, which begins in `trainer.py`.
 """
 
-from tf_transformer import runtime
+import tf_transformer.quiet_start
 
-runtime.load_tensorflow()
-
-from tf_transformer.backend.graphs import Shape, Tensor, compiled  # noqa: E402
-from tf_transformer.backend.primitives import (  # noqa: E402
+from tf_transformer.backend.graphs import Shape, Tensor, compiled
+from tf_transformer.backend.primitives import (
     cross_entropy,
     dropout,
     layer_norm,

@@ -1,9 +1,7 @@
 """From a corpus to batches: tokenised once, shuffled whole, cut by tokens, packed into rows."""
 
-from tf_transformer import runtime
+import tf_transformer.quiet_start
 
-runtime.load_tensorflow()
-
-from tf_transformer.data.dataset import make_dataset  # noqa: E402
+from tf_transformer.data.dataset import make_dataset
 
 __all__ = ["make_dataset"]

@@ -6,20 +6,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from tf_transformer import files, runtime
+import tf_transformer.quiet_start
 
-runtime.load_tensorflow()
+import tensorflow as tf
 
-import tensorflow as tf  # noqa: E402
-
-from tf_transformer.config import DecodingConfig  # noqa: E402
-from tf_transformer.decoding.beam_search import NEVER  # noqa: E402
-from tf_transformer.decoding.sampling import new_sampler, sample  # noqa: E402
-from tf_transformer.decoding.search import log_probabilities, search  # noqa: E402
-from tf_transformer.formats.engine import Engine, Hypothesis  # noqa: E402
-from tf_transformer.model import Transformer, storage  # noqa: E402
-from tf_transformer.model_directory import Description, Languages  # noqa: E402
-from tf_transformer.text.vocabulary import Vocabulary  # noqa: E402
+from tf_transformer import files
+from tf_transformer.config import DecodingConfig
+from tf_transformer.decoding.beam_search import NEVER
+from tf_transformer.decoding.sampling import new_sampler, sample
+from tf_transformer.decoding.search import log_probabilities, search
+from tf_transformer.formats.engine import Engine, Hypothesis
+from tf_transformer.model import Transformer, storage
+from tf_transformer.model_directory import Description, Languages
+from tf_transformer.text.vocabulary import Vocabulary
 
 _GRAPHS_KEPT = 4  # Each set of options has its own, of some 25 MB.
 _IDS = tf.TensorSpec([None, None], tf.int32)

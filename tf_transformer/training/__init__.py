@@ -1,5 +1,3 @@
 """A run from start to end: `model.fit`, plus all that keeps it from being lost."""
 
-from tf_transformer import runtime
-
-runtime.load_tensorflow()
+import tf_transformer.quiet_start

@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+import tf_transformer.quiet_start
+
+import tensorflow as tf
+import tensorflow_text  # noqa: F401  Registers the tokeniser's ops.
+
 from tf_transformer import runtime
-
-runtime.load_tensorflow()
-
-import tensorflow as tf  # noqa: E402
-import tensorflow_text  # noqa: E402, F401  Registers the tokeniser's ops.
-
-from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig  # noqa: E402
-from tf_transformer.errors import UserError  # noqa: E402
-from tf_transformer.formats import layout  # noqa: E402
-from tf_transformer.formats.engine import Engine, Hypothesis  # noqa: E402
-from tf_transformer.formats.saved_model import allowed_ops  # noqa: E402
+from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
+from tf_transformer.errors import UserError
+from tf_transformer.formats import layout
+from tf_transformer.formats.engine import Engine, Hypothesis
+from tf_transformer.formats.saved_model import allowed_ops
 
 
 class SavedModelEngine(Engine):

@@ -7,18 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tf_transformer import runtime
+import tf_transformer.quiet_start
 
-runtime.load_tensorflow()
+import tensorflow as tf
 
-import tensorflow as tf  # noqa: E402
-
-import tf_transformer.formats.tflite.engine  # noqa: E402, F401  Without LiteRT, fail before converting.
-from tf_transformer import backend  # noqa: E402
-from tf_transformer.formats import layout  # noqa: E402
-from tf_transformer.layers import KeyValue  # noqa: E402
-from tf_transformer.model.transformer import Memory, Transformer  # noqa: E402
-from tf_transformer.model_directory import Description  # noqa: E402
+import tf_transformer.formats.tflite.engine  # noqa: F401  Without LiteRT, fail before converting.
+from tf_transformer import backend, runtime
+from tf_transformer.formats import layout
+from tf_transformer.layers import KeyValue
+from tf_transformer.model.transformer import Memory, Transformer
+from tf_transformer.model_directory import Description
 
 Tensors = dict[str, tf.Tensor]
 
