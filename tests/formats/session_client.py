@@ -50,13 +50,17 @@ def assert_same(found, expected, rows=slice(None)):
 
 
 def check_odd_requests(client, usual):
-    for signature in ("serving_default", "n_best"):
+    for signature in ("serving_default", "n_best", "paragraphs"):
         client.predict(signature, text=[])
         client.predict(signature, text=BLANK)
     client.predict("score", source=[], target=[])
     client.predict("score", source=BLANK + DAMAGED + HUGE[:1], target=HUGE[:1] + DAMAGED + BLANK)
 
-    mixed = client.predict(text=BLANK + DAMAGED + HUGE + SENTENCES)
+    for signature in ("serving_default", "paragraphs"):
+        check_mixed(client.predict(signature, text=BLANK + DAMAGED + HUGE + SENTENCES), usual)
+
+
+def check_mixed(mixed, usual):
     assert_same(mixed, usual, slice(-len(SENTENCES), None))
     assert mixed["translation"][: len(BLANK)].tolist() == [b""] * len(BLANK)
     assert not mixed["truncated"][: len(BLANK)].any()

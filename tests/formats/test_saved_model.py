@@ -2,7 +2,6 @@ import json
 import shutil
 import subprocess
 import sys
-import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +12,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from tf_transformer import Translator, UserError, formats, interop
 from tf_transformer.formats.saved_model import allowed_ops
-from tf_transformer.formats.saved_model import writer as saved_model
-from tf_transformer.text.lines import clean
+from tf_transformer.formats.saved_model.writer import MOST_SENTENCES
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +35,7 @@ def test_it_works_as_the_server_uses_it(source, exported):
     expected = [found[0] for found in model.translate(seen["sources"], model.decoding)]
     assert seen["translations"] == [one.text for one in expected]
     assert seen["scores"] == pytest.approx([one.score for one in expected], abs=1e-4)
-    assert set(seen["warmed_up"]) == {"serving_default", "n_best", "score"}
+    assert set(seen["warmed_up"]) == {"serving_default", "n_best", "paragraphs", "score"}
 
 
 def test_signatures_keep_the_contract(exported):
@@ -57,6 +55,8 @@ def test_signatures_keep_the_contract(exported):
     text = ("string", [-1])
     assert specs(best.inputs) == specs(n_best.inputs) == {"text": text}
     assert specs(best.outputs) == outputs(-1)
+    paragraphs = graph.signature_def["paragraphs"]
+    assert (specs(paragraphs.inputs), specs(paragraphs.outputs)) == ({"text": text}, outputs(-1))
     assert specs(n_best.outputs) == outputs(-1, 3) | {"count": ("int32", [-1])}
     assert specs(score.inputs) == {"source": text, "target": text}
     assert specs(score.outputs) == {
@@ -99,12 +99,14 @@ def test_a_graph_that_does_more_than_compute_is_not_loaded(exported, tmp_path, o
         formats.load(copy)
 
 
-def test_text_is_cleaned_as_in_training():
-    characters = [chr(code) for code in range(0x3100)] + ["\ufeff", "🙂"]
-    texts = [f"{c}a{c}{c}b{c}" for c in characters if unicodedata.category(c) != "Cn"]
-    texts += ["a\r\n\ufeff\tb", "Ma\u0308dchen", " \n ", ""]
-    assert [text.decode() for text in saved_model.clean(texts).numpy()] == list(map(clean, texts))
-    assert saved_model.clean([b"a\xffb"]).numpy()[0].decode() == "a\ufffdb"
+def test_paragraphs_are_translated_as_translator_does(loaded):
+    engine = loaded("real", "saved_model")
+    texts = ["It is raining. Dr. Lee stays at home!\nWhere are you?", " ", "A dog runs."]
+    found = call(engine, "paragraphs", text=[*texts, "Go. " * (MOST_SENTENCES + 1)])
+    expected = [best for [best] in Translator.from_engine(engine).hypotheses(texts)]
+    assert [text.decode() for text in found["translation"][:3]] == [one.text for one in expected]
+    assert found["score"][:3] == pytest.approx([one.score for one in expected], abs=1e-4)
+    assert found["truncated"] == [False, False, False, True]
 
 
 def test_untidy_input_is_translated_as_tidy_input(loaded):

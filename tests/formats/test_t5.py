@@ -100,13 +100,17 @@ def test_the_language_is_chosen_on_loading_or_by_a_line(imported, translator):
 
 def test_a_saved_model_takes_plain_text(imported, translator, tmp_path):
     path = interop.export(imported, "saved_model", tmp_path / "export", target_lang="fr").path
-    french = Translator.load(imported, "fr").translate(SOURCES)
-    serve = tf.saved_model.load(str(path)).signatures["serving_default"]
+    french = Translator.load(imported, "fr").translate(SOURCES, protect=False)
+    loaded = tf.saved_model.load(str(path))
+    serve = loaded.signatures["serving_default"]
     served = serve(text=tf.constant([*SOURCES, " ", checks.PREFIX + SOURCES[0]]))
-    german = translator.translate(SOURCES)
+    german = translator.translate(SOURCES, protect=False)
     assert [text.decode() for text in served["translation"].numpy()] == [*french, "", german[0]]
+    paragraphs = loaded.signatures["paragraphs"]
+    served = paragraphs(text=tf.constant([f"{checks.PREFIX}{SOURCES[0]} {SOURCES[0]}"]))
+    assert served["translation"][0].numpy().decode() == f"{german[0]} {german[0]}"
     export = Translator.load(path, "de")
-    assert export.translate(SOURCES) == german
+    assert export.translate(SOURCES, protect=False) == german
     assert export.score(SOURCES, german) == pytest.approx(
         translator.score(SOURCES, german), abs=1e-3
     )

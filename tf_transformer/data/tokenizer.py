@@ -25,14 +25,20 @@ class Tokenizer(tf.Module):
         prefixes = self._vocabulary.prefixes
         if target or not prefixes:
             return self._encode(text, target)
-        own = tf.strings.regex_replace(text, f"(?s)^({prefixes.pattern}|).*", r"\1", False)
-        ids = self._encode(tf.strings.substr(text, tf.strings.length(own), tf.strings.length(text)))
+        own, rest = self.split_tag(text)
+        ids = self._encode(rest)
         # A table's first row is for a blank text, and its last for one with no prefix of its own.
         known = list(prefixes.by_language.values())
         rows = [self._vocabulary.prefix_ids(one) for one in ("", *known, prefixes.default)]
         row = 1 + tf.argmax(tf.cast(own[:, None] == [*known, ""], tf.int32), 1)
         table = tf.ragged.constant(rows, tf.int32, ragged_rank=1)
         return tf.concat([tf.gather(table, tf.where(ids.row_lengths() > 0, row, 0)), ids], 1)
+
+    def split_tag(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The language's prefix that each string begins with, if any, and the rest."""
+        pattern = self._vocabulary.prefixes.pattern
+        own = tf.strings.regex_replace(text, f"(?s)^({pattern}|).*", r"\1", False)
+        return own, tf.strings.substr(text, tf.strings.length(own), tf.strings.length(text))
 
     def decode(self, ids: tf.RaggedTensor) -> tf.Tensor:
         """[batch, (length)] ids to [batch] strings."""

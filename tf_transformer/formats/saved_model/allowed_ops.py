@@ -21,10 +21,10 @@ _ARITHMETIC = """
     SquaredDifference Sub Sum Tanh TopKV2 UnsortedSegmentMax
 """
 _ARRAYS = """
-    BroadcastTo ConcatV2 Const EnsureShape ExpandDims Fill GatherNd GatherV2 Identity IdentityN
-    MatrixDiagV3 OneHot OnesLike Pack Pad PadV2 RaggedGather RaggedRange RaggedTensorToTensor Range
-    Rank Reshape ScatterNd Shape Size Slice Split SplitV Squeeze StopGradient StridedSlice
-    TensorScatterUpdate Tile Transpose Unpack Where ZerosLike
+    BroadcastTo ConcatV2 Const DenseBincount EnsureShape ExpandDims Fill GatherNd GatherV2 Identity
+    IdentityN MatrixDiagV3 OneHot OnesLike Pack Pad PadV2 RaggedGather RaggedRange
+    RaggedTensorToTensor Range Rank Reshape ScatterNd Shape Size Slice Split SplitV Squeeze
+    StopGradient StridedSlice TensorScatterUpdate Tile Transpose Unpack Where ZerosLike
 """
 _CONTROL = """
     Assert If NoOp PartitionedCall Placeholder ReadVariableOp StatefulPartitionedCall StatelessIf
@@ -33,7 +33,7 @@ _CONTROL = """
 _TEXT = """
     HashTableV2 LookupTableFindV2 LookupTableImportV2 NormalizeUTF8 ReduceJoin
     SentencepieceDetokenizeOp SentencepieceOp SentencepieceTokenizeOp StaticRegexReplace
-    StringLength Substr UnicodeTranscode
+    StringLength StringSplitV2 Substr UnicodeTranscode
 """
 ALLOWED = frozenset(f"{_ARITHMETIC} {_ARRAYS} {_CONTROL} {_TEXT}".split())
 

@@ -20,6 +20,7 @@ def write(directory: Path) -> None:
         _log("serving_default", text=few[:1]),
         _log("serving_default", text=list(SENTENCES)),
         _log("n_best", text=few),
+        _log("paragraphs", text=[" ".join(few), few[0]]),
         _log("score", source=few, target=few[::-1]),
     ]
     with tf.io.TFRecordWriter(str(directory / WARMUP)) as writer:

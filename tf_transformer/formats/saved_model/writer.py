@@ -7,19 +7,20 @@ from tf_transformer import runtime
 runtime.load_tensorflow()
 
 import tensorflow as tf  # noqa: E402
-import tensorflow_text  # noqa: E402
 
 from tf_transformer.data.tokenizer import tokenizer_for  # noqa: E402
 from tf_transformer.decoding.beam_search import NEVER  # noqa: E402
 from tf_transformer.decoding.search import log_probabilities, search  # noqa: E402
 from tf_transformer.formats import layout  # noqa: E402
 from tf_transformer.formats.saved_model import warmup  # noqa: E402
+from tf_transformer.formats.saved_model.text import clean, join, split  # noqa: E402
 from tf_transformer.model import Transformer  # noqa: E402
 from tf_transformer.model_directory import Description  # noqa: E402
 from tf_transformer.text.vocabulary import UNKNOWN_MARK  # noqa: E402
 
 # A piece is at most 16 characters, so no sentence that fits the model is longer than this allows.
 BYTES_PER_PIECE = 64
+MOST_SENTENCES = 64  # Of one paragraph, so that one request's work is bounded.
 
 Outputs = dict[str, tf.Tensor]
 
@@ -36,6 +37,7 @@ def write(model: Transformer, description: Description, directory: Path, quantiz
     signatures = {
         "serving_default": tf.function(service.best, [text], autograph=False),
         "n_best": tf.function(service.n_best, [text], autograph=False),
+        "paragraphs": tf.function(service.paragraphs, [text], autograph=False),
         "score": tf.function(service.score, [source, target], autograph=False),
     }
     with runtime.quiet_native_log():
@@ -46,23 +48,15 @@ def write(model: Transformer, description: Description, directory: Path, quantiz
     warmup.write(directory)
 
 
-def clean(text: tf.Tensor) -> tf.Tensor:
-    """What `text.lines.clean` does to a line, in TensorFlow's ops."""
-    text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8", errors="replace")
-    text = tf.strings.regex_replace(text, r"\x{feff}", "")
-    text = tf.strings.regex_replace(text, r"[\x00-\x1f\x7f-\x{9f}\x{2028}\x{2029}]+", " ")
-    text = tensorflow_text.normalize_utf8(text, "NFC")
-    return tf.strings.regex_replace(text, r"^\pZ+|\pZ+$", "")
-
-
 class _Service:
     """The signatures. Every output has the batch as its first axis, as server batching needs."""
 
     def __init__(self, model: Transformer, description: Description) -> None:
         self.model, self.config, self.decoding = model, model.config, description.decoding
         self.tokenizer = tokenizer_for(description.vocabulary)
+        self._description = description
         self._has_unknown_piece = not description.vocabulary.has_byte_fallback
-        # The length of the list is a tensor, so that both signatures share one graph.
+        # The length of the list is a tensor, so that all signatures share one graph.
         inputs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.int32)]
         self._translate = tf.function(self._search, inputs, autograph=False)
 
@@ -75,6 +69,21 @@ class _Service:
         found = self._translate(text, count)
         lists = {name: tf.ensure_shape(value, [None, count]) for name, value in found.items()}
         return lists | {"count": tf.reduce_sum(tf.cast(lists["score"] > NEVER / 2, tf.int32), 1)}
+
+    def paragraphs(self, text: tf.Tensor) -> Outputs:
+        """As `best`, but sentence by sentence. Scores add up."""
+        most_bytes = self.config.max_length * BYTES_PER_PIECE
+        tags, rest = self.tokenizer.split_tag(clean(tf.strings.substr(text, 0, most_bytes)))
+        every = split(rest, self._description.languages.source, self._description.vocabulary)
+        was_cut = (tf.strings.length(text) > most_bytes) | (every.row_lengths() > MOST_SENTENCES)
+        sentences = every[:, :MOST_SENTENCES]
+        tagged = tf.stack([tf.gather(tags, sentences.value_rowids()), sentences.values], 1)
+        found = self.best(tf.strings.reduce_join(tagged, 1, separator=" "))
+        rows = {name: sentences.with_values(values) for name, values in found.items()}
+        return {
+            "score": tf.reduce_sum(rows.pop("score").to_tensor(), 1),
+            "truncated": tf.reduce_any(rows.pop("truncated").to_tensor(), 1) | was_cut,
+        } | {name: join(texts) for name, texts in rows.items()}
 
     def score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:
         sources, source_cut = self._encode(source)

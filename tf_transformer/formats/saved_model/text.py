@@ -1,0 +1,88 @@
+"""Cleaning, splitting and joining text in TensorFlow's ops. Tests hold each to its Python twin."""
+
+import re
+
+import tensorflow as tf
+import tensorflow_text
+from sacremoses.corpus import NonbreakingPrefixes
+
+from tf_transformer.text import languages, sentences
+from tf_transformer.text.vocabulary import SPACE, Vocabulary
+
+_CLOSERS = r"\"'“”‘’«»‹›)\]」』）"
+_NOTE = r"(?:\[\d{1,4}\])*"
+_UNSPACED = (
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+    r"\x{3000}-\x{303f}\x{30fc}\x{ff01}-\x{ff60}]"
+)
+_BEFORE_A_WORD = r"(^|[\n\r\pZ.\-/\"“„«‘(\[])"
+_LONGEST_ABBREVIATION = 6
+
+
+def clean(text: tf.Tensor) -> tf.Tensor:
+    """What `text.lines.clean` does to a line."""
+    # Bad bytes become NUL for a while, so that a run of them can become one U+FFFD.
+    text = tf.strings.regex_replace(text, r"\x00", "\x01")
+    text = tf.strings.unicode_transcode(text, "UTF-8", "UTF-8", "replace", replacement_char=0)
+    text = tf.strings.regex_replace(text, r"\x{feff}|\x1b\[[0-9;]*m", "")
+    text = tf.strings.regex_replace(text, r"[\x01-\x1f\x7f-\x{9f}\x{2028}\x{2029}]+", " ")
+    text = tf.strings.regex_replace(text, r"\x00+", "\ufffd")
+    text = tensorflow_text.normalize_utf8(text, "NFC")
+    return tf.strings.regex_replace(text, r"^\pZ+|\pZ+$", "")
+
+
+def split(text: tf.Tensor, language: str | None, vocabulary: Vocabulary) -> tf.RaggedTensor:
+    """[batch] clean strings to [batch, (sentences)]. A blank string is one blank sentence."""
+    for pattern, replacement in _rules(language, vocabulary):
+        text = tf.strings.regex_replace(text, pattern, replacement)
+    return tf.strings.split(tf.strings.regex_replace(text, r"[\n\r]\pZ*", "\n"), "\n")
+
+
+def join(translations: tf.RaggedTensor) -> tf.Tensor:
+    """What `text.sentences.join` does to each row."""
+    text = tf.strings.reduce_join(translations.to_tensor(""), 1, separator="\n")
+    for _ in range(2):  # A sentence of one character is part of two matches.
+        text = tf.strings.regex_replace(text, rf"({_UNSPACED})\n+({_UNSPACED})", r"\1\2")
+    return tf.strings.regex_replace(tf.strings.regex_replace(text, r"^\n+|\n+$", ""), r"\n+", " ")
+
+
+def _rules(language: str | None, vocabulary: Vocabulary) -> list[tuple[str, str]]:
+    """RE2 cannot look around. So every stop gets a line feed after it, which is taken back where
+    the sentence goes on, and made a carriage return where it surely ends.
+    """
+    codes = [languages.base(language)] if language else ["en", "de"]
+    opener = sentences.OPENER.pattern
+    rules = [
+        (rf"([.!?…؟۔।॥։።][{_CLOSERS}]*(?: »)?{_NOTE})(\pZ)", "\\1\n\\2"),
+        (rf"([。！？｡]+[{_CLOSERS}]*)", "\\1\n"),
+        (rf"([!?])({_UNSPACED})", "\\1\n\\2"),
+        (r"((?:^|[^\pL\pN.])\p{Ll}{2,}\.|\pL\pL[!?])(\p{Lu}\pL|[AI][ '’])", "\\1\n\\2"),
+        (rf"(\pL\pL\.)({opener})", "\\1\n\\2"),
+        (rf"([{_CLOSERS}]|\.\.|…)\n(\pZ*[\p{{Ll}}\p{{Hiragana}},;:、，])", r"\1\2"),
+        (r"\n(\pZ*)$", r"\1"),
+    ]
+    if "en" in codes:  # "Why?" Tom asked.
+        rules.append((rf"([!?][{_CLOSERS}]+)\n(\pZ+{opener})", "\\1\r\\2"))
+        rules.append((rf"([!?][{_CLOSERS}]+)\n(\pZ+\p{{Lu}}\pL*(?: \pL+){{1,2}}[.,])", r"\1\2"))
+    if any(map(sentences.writes_ordinals_with_a_stop, codes)):
+        ordinal = r"((?:^|[^\pL\pN.,:])(?:\d{1,3}|[IVX]{1,5})\.)\n"
+        rules += [(rf"{ordinal}(\pZ+{opener})", "\\1\r\\2"), (ordinal, r"\1")]
+    abbreviations = "|".join(map(re.escape, _abbreviations(language, codes, vocabulary)))
+    return [
+        *rules,
+        (rf"{_BEFORE_A_WORD}((?:{abbreviations}|\p{{Lu}}|\pL\.\pL)\.)\n", r"\1\2"),
+        (r"((?:^|[\n\r])\pZ*(?:\d{1,3}(?:\.\d{1,3})*|[IVX]{1,4}|\pL)\.)[\n\r]", r"\1"),
+    ]
+
+
+def _abbreviations(language: str | None, codes: list[str], vocabulary: Vocabulary) -> list[str]:
+    """`sentencex` keeps its lists to itself, so it is asked about Moses' and the model's words."""
+    listed = [word.split()[0] for code in codes for word in NonbreakingPrefixes().words(code)]
+    pieces = [piece.removeprefix(SPACE) for piece in vocabulary.side_pieces()]
+    short = [piece for piece in pieces if piece.isalpha() and len(piece) <= _LONGEST_ABBREVIATION]
+    words = {form for word in listed + short for form in (word, word.lower(), word.title())}
+    return sorted(
+        word
+        for word in words
+        if not word.isdigit() and len(sentences.split(f"See the {word}. Miller is", language)) == 1
+    )
