@@ -10,11 +10,11 @@ import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-sys.modules["tf_transformer"] = None  # Importing it would now fail.
+import numpy as np
+import tensorflow as tf
+import tensorflow_text  # noqa: F401  The server links these ops.
 
-import numpy as np  # noqa: E402
-import tensorflow as tf  # noqa: E402
-import tensorflow_text  # noqa: E402, F401  The server links these ops.
+sys.modules["tf_transformer"] = None  # Loading a model that needs it would now fail.
 
 SENTENCES = ["A dog runs.", "Where is the nearest station?", "Hello!", "I have three books."]
 BLANK = ["", " \t\r\n\u00a0\ufeff"]

@@ -2,21 +2,20 @@
 
 from pathlib import Path
 
+import tf_transformer.quiet_start
+
+import tensorflow as tf
+
 from tf_transformer import runtime
-
-runtime.load_tensorflow()
-
-import tensorflow as tf  # noqa: E402
-
-from tf_transformer.data.tokenizer import tokenizer_for  # noqa: E402
-from tf_transformer.decoding.beam_search import NEVER  # noqa: E402
-from tf_transformer.decoding.search import log_probabilities, search  # noqa: E402
-from tf_transformer.formats import layout  # noqa: E402
-from tf_transformer.formats.saved_model import warmup  # noqa: E402
-from tf_transformer.formats.saved_model.text import clean, join, split  # noqa: E402
-from tf_transformer.model import Transformer  # noqa: E402
-from tf_transformer.model_directory import Description  # noqa: E402
-from tf_transformer.text.vocabulary import UNKNOWN_MARK  # noqa: E402
+from tf_transformer.data.tokenizer import tokenizer_for
+from tf_transformer.decoding.beam_search import NEVER
+from tf_transformer.decoding.search import log_probabilities, search
+from tf_transformer.formats import layout
+from tf_transformer.formats.saved_model import warmup
+from tf_transformer.formats.saved_model.text import clean, join, split
+from tf_transformer.model import Transformer
+from tf_transformer.model_directory import Description
+from tf_transformer.text.vocabulary import UNKNOWN_MARK
 
 # A piece is at most 16 characters, so no sentence that fits the model is longer than this allows.
 BYTES_PER_PIECE = 64
