@@ -14,7 +14,7 @@ def tool(name, *flags):
 
 def environment(**changes):
     """A value of None unsets a variable."""
-    merged = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | changes
+    merged = os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"} | changes
     return {name: value for name, value in merged.items() if value is not None}
 
 

@@ -10,15 +10,34 @@ assert served_translations == translations
 assert tft.Translator.load(output / "model").translate(sources) == translations
 """
 
+RESEARCH_CHECKS = """
+assert max(history["val_bleu"]) > 20
+assert abs(gains - 1).max() > 0.02
+assert reloaded == exported["saved_model"] == exported["tflite"] == translations
+"""
 
-@pytest.mark.slow
-def test_the_walkthrough_runs_and_learns(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    notebook = nbformat.read(ROOT / "notebooks/walkthrough.ipynb", as_version=4)
-    notebook.cells.append(nbformat.v4.new_code_cell(CHECKS))
-    nbclient.NotebookClient(
-        notebook, timeout=900, resources={"metadata": {"path": tmp_path}}
-    ).execute()
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def outputs_of(tmp_path, monkeypatch):
+    def run(name, checks):
+        monkeypatch.setenv("TMPDIR", str(tmp_path))
+        notebook = nbformat.read(ROOT / "notebooks" / name, as_version=4)
+        notebook.cells.append(nbformat.v4.new_code_cell(checks))
+        resources = {"metadata": {"path": tmp_path}}
+        nbclient.NotebookClient(notebook, timeout=900, resources=resources).execute()
+        return [output for cell in notebook.cells for output in cell.get("outputs", ())]
+
+    return run
+
+
+def test_the_walkthrough_runs_and_learns(outputs_of):
+    outputs = outputs_of("walkthrough.ipynb", CHECKS)
     assert any("image/png" in output.get("data", ()) for output in outputs)
     assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+
+
+def test_a_changed_model_translates_the_same_at_each_stage_and_without_chatter(outputs_of):
+    outputs = outputs_of("changing-the-model.ipynb", RESEARCH_CHECKS)
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]

@@ -7,16 +7,19 @@ from tf_transformer import runtime
 from tf_transformer.errors import UserError
 
 if TYPE_CHECKING:
+    from tf_transformer import layers as layers
     from tf_transformer.attention import show_attention
     from tf_transformer.config import TransformerConfig
     from tf_transformer.corpus import Corpus
     from tf_transformer.data import make_dataset
     from tf_transformer.model import Transformer
     from tf_transformer.text.vocabulary import Vocabulary
+    from tf_transformer.training.bleu_callback import BleuCallback
     from tf_transformer.translator import Translator
 
 __version__ = "0.1.0"
 __all__ = [
+    "BleuCallback",
     "Corpus",
     "Transformer",
     "TransformerConfig",
@@ -29,6 +32,7 @@ __all__ = [
 
 # Imported on first use, so that only the paths that need TensorFlow wait for it.
 _HOMES = {
+    "BleuCallback": "training.bleu_callback",
     "Corpus": "corpus",
     "Transformer": "model",
     "TransformerConfig": "config",
@@ -42,6 +46,8 @@ runtime.choose_defaults()
 
 
 def __getattr__(name: str) -> Any:
+    if name == "layers":
+        return importlib.import_module(f"{__name__}.layers")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

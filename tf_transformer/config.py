@@ -16,7 +16,9 @@ _MOST_AT_ONCE = 8192
 class TransformerConfig(Settings):
     """The shape of a Transformer. The defaults are the paper's base model."""
 
-    vocab_size: int = setting(37000, "Pieces in the shared vocabulary.", minimum=2)
+    vocab_size: int = setting(
+        37000, "Pieces in the shared vocabulary.", minimum=2, heading="The model"
+    )
     num_encoder_layers: int = setting(6, "Layers in the encoder.", minimum=1)
     num_decoder_layers: int = setting(6, "Layers in the decoder.", minimum=1)
     d_model: int = setting(512, "Width of embeddings and of every layer's output.", minimum=2)
@@ -162,7 +164,7 @@ class TransformerConfig(Settings):
 class TrainingConfig(Settings):
     """How a run trains. The defaults are the paper's, for the base model."""
 
-    train_steps: int = setting(100_000, "Updates to train for.", minimum=1)
+    train_steps: int = setting(100_000, "Updates to train for.", minimum=1, heading="Training")
     train_minutes: float | None = setting(
         None, "Minutes of training steps, instead of train_steps.", above=0
     )
@@ -184,6 +186,10 @@ class TrainingConfig(Settings):
         "Add a tenth more pairs: in capitals, without the final stop, with other numbers, and with "
         "names and placeholders to copy.",
     )
+    lora_rank: int | None = setting(
+        None, "Freeze init_from's weights, and learn a change of this rank to each matrix (LoRA).",
+        minimum=1, maximum=4096,
+    )  # fmt: skip
     optimizer: str = setting(
         "adam",
         "The paper's Adam, or Muon for the layers' matrices, which learns more from each update.",
@@ -209,6 +215,7 @@ class TrainingConfig(Settings):
         "auto",
         "How to use devices. auto is tpu with --tpu, multi_worker with TF_CONFIG, else all GPUs.",
         choices=("auto", "mirrored", "multi_worker", "tpu"),
+        heading="Devices",
     )
     cpu_replicas: int | None = setting(
         None, "Train on this many logical CPUs, to try distribution without GPUs.", minimum=1
@@ -233,7 +240,12 @@ class TrainingConfig(Settings):
         "The type of matrix products. auto is the fastest that the device has hardware for.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
-    log_steps: int = setting(100, "Updates between lines of metrics.jsonl.", minimum=1)
+    log_steps: int = setting(
+        100,
+        "Updates between lines of metrics.jsonl.",
+        minimum=1,
+        heading="Logs, checkpoints and validation",
+    )
     checkpoint_steps: int = setting(
         1500, "Updates between checkpoints, each of which is validated.", minimum=1
     )
@@ -299,7 +311,11 @@ class DecodingConfig(Settings):
     """How a translation is searched for. The defaults are the paper's."""
 
     beam_size: int = setting(
-        4, "Hypotheses kept at each step; 1 is greedy search.", minimum=1, maximum=1000
+        4,
+        "Hypotheses kept at each step; 1 is greedy search.",
+        minimum=1,
+        maximum=1000,
+        heading="The search",
     )
     length_penalty: float = setting(
         0.6, "The exponent in the length penalty ((5 + length) / 6) ** exponent.",
@@ -324,7 +340,9 @@ class DecodingConfig(Settings):
         0, "No run of this many pieces occurs twice in an output; 0 allows any.",
         minimum=0, maximum=1000,
     )  # fmt: skip
-    top_k: int | None = setting(None, "Sample among the k likeliest pieces.", minimum=1)
+    top_k: int | None = setting(
+        None, "Sample among the k likeliest pieces.", minimum=1, heading="Sampling"
+    )
     top_p: float | None = setting(
         None, "Sample among the likeliest pieces that hold this probability.", above=0, maximum=1
     )

@@ -13,7 +13,7 @@ from tf_transformer.text.paired_vocabulary import PairedVocabulary
 from tf_transformer.text.prefixes import Prefixes
 from tf_transformer.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # It adds `subclass`. What needs none is still written as version 1.
 CONFIG = "config.json"
 WEIGHTS = "model.weights.h5"
 
@@ -25,6 +25,13 @@ class Languages(NamedTuple):
     target: str | None = None
 
 
+class Subclass(NamedTuple):
+    """A user's subclass of `Transformer`."""
+
+    name: str  # As it is registered with Keras.
+    arguments: dict[str, Any]  # What its `get_config` adds.
+
+
 @dataclasses.dataclass(frozen=True)
 class Description:
     """All there is to a model but its weights. Exports carry it too."""
@@ -34,6 +41,7 @@ class Description:
     languages: Languages = Languages()
     decoding: DecodingConfig = DecodingConfig()
     training: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its step and scores.
+    subclass: Subclass | None = None
 
     def write(self, directory: Path, *checked: str) -> None:
         """Writes into `directory`, with checksums of the files named in `checked`."""
@@ -41,7 +49,7 @@ class Description:
             (directory / name).write_bytes(data)
             checked += (name,)
         content = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if self.subclass else 1,
             "written_by": f"tf_transformer {__version__}",
             "model": self.config.to_dict(),
             "languages": self.languages._asdict(),
@@ -50,6 +58,8 @@ class Description:
             "vocabulary": self.vocabulary.LAYOUT | self.vocabulary.options,
             "sha256": {name: sha256(directory / name) for name in checked},
         }
+        if self.subclass:
+            content["subclass"] = self.subclass._asdict()
         (directory / CONFIG).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
 
     @classmethod
@@ -68,6 +78,8 @@ class Description:
             decoding = DecodingConfig.from_dict(content["decoding"])
             training = dict(content["training"])
             checksums = dict(content["sha256"])
+            named = content.get("subclass")
+            subclass = named and Subclass(str(named["name"]), dict(named["arguments"]))
         except UserError as error:
             raise UserError(f"{path} cannot be used: {error}") from None
         except (ValueError, KeyError, TypeError) as error:
@@ -85,7 +97,7 @@ class Description:
         if prefixes:
             vocabulary = vocabulary.with_prefixes(prefixes)
         vocabulary.check_fits(config)
-        return cls(config, vocabulary, languages, decoding, training)
+        return cls(config, vocabulary, languages, decoding, training, subclass)
 
 
 def find(path: files.PathLike) -> Path:

@@ -1,17 +1,30 @@
 """What has to be settled before TensorFlow is imported: oneDNN and start-up chatter."""
 
 import contextlib
-import importlib
+import importlib.machinery
+import logging
 import os
 import platform
+import re
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
+from typing import Any
 
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 
 too_late_for_onednn = False
+
+# How the lines of absl, TensorFlow, LiteRT and CTranslate2 begin.
+_CHATTER = re.compile(
+    rb"^([IWE]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]+: [IWE] |WARNING: All log messages before"
+    rb"|To enable the following instructions|\w+\.cc\(\d+\) LOG\(INFO\)"
+    rb"|INFO: \w+ TensorFlow Lite|\[[^]]+\] \[ctranslate2\]).*\n?",
+    re.MULTILINE,
+)
+_holding = threading.Lock()
 
 
 def choose_defaults() -> None:
@@ -24,6 +37,7 @@ def choose_defaults() -> None:
             os.environ[ONEDNN] = "1"
     os.environ.setdefault(LOG_LEVEL, "3")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    sys.meta_path.insert(0, _QuietTensorFlow())
 
 
 def cores() -> int:
@@ -31,31 +45,46 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def load_tensorflow() -> None:
-    """Imports TensorFlow without the lines it prints before it reads its log level."""
-    if "tensorflow" in sys.modules:
-        return
-    with quiet_native_log():
-        importlib.import_module("tensorflow")
+class _QuietTensorFlow:
+    """Whoever imports TensorFlow does so without the lines it prints before it reads its level."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "tensorflow":
+            return None
+        others = (finder for finder in sys.meta_path if not isinstance(finder, _QuietTensorFlow))
+        spec: Any = next(filter(None, (one.find_spec(name, path, target) for one in others)), None)
+        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            vars(spec.loader)["exec_module"] = quiet_native_log()(spec.loader.exec_module)
+        return spec
+
+
+def _is_an_error(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
 
 
 @contextlib.contextmanager
 def quiet_native_log() -> Iterator[None]:
-    """Holds back what native code writes to stderr, and shows it only if the block fails."""
-    if os.environ.get(LOG_LEVEL) != "3" or sys.stderr is None:
+    """Holds stderr back, and then passes on all but the runtimes' chatter; after a failure, all."""
+    if os.environ.get(LOG_LEVEL) != "3" or sys.stderr is None or not _holding.acquire(False):
         yield
         return
-    sys.stderr.flush()
-    original = os.dup(2)
-    with tempfile.TemporaryFile() as held:
+    with contextlib.ExitStack() as stack:
+        stack.callback(_holding.release)
+        for logger in map(logging.getLogger, ("tensorflow", "absl")):  # In a notebook too.
+            logger.addFilter(_is_an_error)
+            stack.callback(logger.removeFilter, _is_an_error)
+        held = stack.enter_context(tempfile.TemporaryFile())
+        original = stack.enter_context(os.fdopen(os.dup(2), "wb"))
+        sys.stderr.flush()
         os.dup2(held.fileno(), 2)
+        failed = False
         try:
             yield
         except Exception:
-            held.seek(0)
-            os.write(original, held.read())
+            failed = True
             raise
         finally:
             sys.stderr.flush()
-            os.dup2(original, 2)
-            os.close(original)
+            os.dup2(original.fileno(), 2)
+            held.seek(0)
+            original.write(held.read() if failed else _CHATTER.sub(b"", held.read()))

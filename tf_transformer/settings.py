@@ -20,13 +20,16 @@ def setting(
     above: float | None = None,
     below: float | None = None,
     choices: Sequence[str] | None = None,
+    heading: str | None = None,
 ) -> Any:
-    """Declares a field of a `Settings` class; its flag and its checks derive from this."""
+    """Declares a field of a `Settings` class; its flag and its checks derive from this.
+
+    In `--help`, it and the fields after it stand under `heading`.
+    """
     limits = {"at least": minimum, "at most": maximum, "above": above, "below": below}
     limits = {words: limit for words, limit in limits.items() if limit is not None}
-    return dataclasses.field(
-        default=default, metadata={"help": help, "limits": limits, "choices": choices}
-    )
+    metadata = {"help": help, "limits": limits, "choices": choices, "heading": heading}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def value_type(field: dataclasses.Field) -> type:

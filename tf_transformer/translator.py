@@ -1,7 +1,7 @@
 """Text in, text out, over any engine."""
 
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from tf_transformer import files, formats
 from tf_transformer.errors import UserError
@@ -9,6 +9,9 @@ from tf_transformer.formats.engine import Engine, Languages
 from tf_transformer.text.vocabulary import Vocabulary
 from tf_transformer.translation.batches import BATCH_SIZE
 from tf_transformer.translation.job import Job, Terms, Translation
+
+if TYPE_CHECKING:
+    from tf_transformer.formats.model import ModelEngine
 
 
 class Translator:
@@ -40,22 +43,35 @@ class Translator:
         return translator
 
     @classmethod
-    def load(cls, path: files.PathLike, target_lang: str | None = None) -> Self:
-        """Opens a run, a model directory, an export, or a Hub id such as `google-t5/t5-small`.
+    def load(
+        cls,
+        path: files.PathLike,
+        target_lang: str | None = None,
+        *,
+        ensemble: Sequence[files.PathLike] = (),
+    ) -> Self:
+        """Opens a run, a checkpoint, a model directory, an export, or a Hub id.
 
-        A Hub id is imported into the user's cache on first use. `target_lang` chooses among the
-        languages of a model that has several.
+        A Hub id, such as `google-t5/t5-small`, is imported into the user's cache on first use.
+        `target_lang` chooses among the languages of a model that has several. `ensemble` adds
+        further models to the search.
         """
-        return cls.from_engine(formats.load(path, target_lang))
+        return cls.from_engine(formats.load(path, target_lang, ensemble=ensemble))
+
+    @property
+    def model(self) -> Any:
+        """The Keras model, to look into or to train further."""
+        if not hasattr(model := getattr(self.engine, "model", None), "fit"):
+            raise UserError(
+                "This translator runs an export or an ensemble, which is no Keras model and cannot "
+                "be saved as a model. Copy its directory, or load the model that it was made from."
+            )
+        return model
 
     def save(self, path: files.PathLike, *, float16: bool = False) -> None:
         """Writes a model directory. `float16` halves its size."""
-        if not hasattr(self.engine, "save"):
-            raise UserError(
-                "This translator runs an export, which cannot be saved as a model. "
-                "Copy the export's directory, or load the model that it was made from."
-            )
-        self.engine.save(path, float16=float16)
+        self.model.check_ids()
+        cast("ModelEngine", self.engine).save(path, float16=float16)
 
     def translate(
         self,

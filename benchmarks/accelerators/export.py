@@ -23,8 +23,9 @@ from tf_transformer.cli.flags import Flags
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
 from tf_transformer.training import cluster, costs
-from tf_transformer.training.plan import Plan, read_text
+from tf_transformer.training.plan import Plan
 from tf_transformer.training.run import new_model
+from tf_transformer.training.text import read_text
 
 import keras  # isort: skip
 import tensorflow as tf  # isort: skip
@@ -80,7 +81,7 @@ def stablehlo(program: Any, *arguments: Any) -> str:
 
 def real_batches(plan: Plan, count: int) -> tuple[list[Any], np.ndarray]:
     """Updates of the commonest shape, and the lengths of the corpus's pairs."""
-    pairs = read_text(plan).prepared.train
+    pairs = read_text(plan).train
     vocabulary = plan.vocabulary or Vocabulary.train(pairs, plan.model.vocab_size)
     corpus = tokenize(pairs, vocabulary, plan.model.max_length)
     updates = Updates(corpus, vocabulary, plan.training.batch_tokens)

@@ -26,7 +26,8 @@ from tf_transformer.data.subword_dropout import SubwordDropout
 from tf_transformer.data.token_cache import TokenizedCorpus
 from tf_transformer.data.tokenizer import tokenizer_for
 from tf_transformer.text.paired_vocabulary import PairedVocabulary
-from tf_transformer.training.plan import Plan, read_text
+from tf_transformer.training.plan import Plan
+from tf_transformer.training.text import read_text
 
 PEERS = ROOT / ".venv-peers" / "bin" / "python"
 pytestmark = [

@@ -63,3 +63,15 @@ def test_another_kind_of_file_is_refused(tmp_path, content):
     (tmp_path / "v.model").write_bytes(content)
     with pytest.raises(UserError, match=r"v\.model is damaged"):
         Vocabulary.load(tmp_path / "v.model")
+
+
+def test_tags_are_pieces_only_where_the_sources_have_them(tmp_path):
+    pairs = [(f"a dog number {n}", f"ein Hund Nummer {n}") for n in range(200)]
+    tagged = [(f">>{'fr' if n % 2 else 'de'}<< {a}", b) for n, (a, b) in enumerate(pairs)]
+    Vocabulary.train(tagged, 320).save(tmp_path / "tagged.model")
+    assert Vocabulary.load(tmp_path / "tagged.model").tags == {">>de<<", ">>fr<<"}
+    assert Vocabulary.train(pairs, 320).split_tag(">>fr<< a dog") == ("", ">>fr<< a dog")
+    # As in the first release's models, the tags are cut, but go before each sentence all the same.
+    partly = Vocabulary.train(tagged + pairs, 320)
+    assert not partly.tags
+    assert partly.split_tag(">>fr<< a dog") == (">>fr<<", " a dog")

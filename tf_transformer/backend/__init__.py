@@ -3,9 +3,8 @@
 The layers use only the names below. The rest is the train step, which begins in `trainer.py`.
 """
 
-import tf_transformer.quiet_start
-
 from tf_transformer.backend.graphs import Shape, Tensor, compiled
+from tf_transformer.backend.keras_internals import mask_of
 from tf_transformer.backend.primitives import (
     cross_entropy,
     dropout,
@@ -25,6 +24,7 @@ __all__ = [
     "layer_norm",
     "linear",
     "look_up",
+    "mask_of",
     "refuse_unless",
     "softmax",
 ]

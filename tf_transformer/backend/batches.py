@@ -52,6 +52,15 @@ class IdLimits:
         return UserError(message)
 
 
+def token_weights(target_ids: Tensor, pad_id: int, sample_weight: Tensor | None) -> Tensor:
+    """[rows, width], and 0 for padding. `sample_weight` is for rows or for tokens."""
+    weights = tf.cast(tf.not_equal(target_ids, pad_id), tf.float32)
+    if sample_weight is None:
+        return weights
+    sample_weight = tf.cast(sample_weight, tf.float32)
+    return weights * (sample_weight[:, None] if sample_weight.shape.rank == 1 else sample_weight)
+
+
 def divide(batch: Batch, device_tokens: int | None) -> Batch:
     """Gives each field a first axis of equal micro-batches, filled up with weightless rows.
 

@@ -14,12 +14,19 @@ from unittest import mock
 
 import keras
 import tensorflow as tf
+from keras.src import backend as keras_backend
 from keras.src.saving import saving_lib
 
 from tf_transformer.backend.graphs import Tensor
 
 METHODS = {
-    keras.Model: ("_flatten_layers", "_get_metrics_result_or_logs", "_maybe_symbolic_build"),
+    keras.Model: (
+        "_compute_loss",
+        "_flatten_layers",
+        "_get_metrics_result_or_logs",
+        "_maybe_symbolic_build",
+    ),
+    keras_backend: ("get_keras_mask",),
     keras.optimizers.Optimizer: (
         "_apply_weight_decay",
         "_backend_update_step",
@@ -33,6 +40,7 @@ ATTRIBUTES = {
     keras.Model.compile: ("_compile_metrics", "_loss_tracker"),
     keras.optimizers.Optimizer.learning_rate.fset: ("_learning_rate",),
     keras.optimizers.Adam.build: ("_momentums", "_velocities"),
+    keras.layers.Dense.enable_lora: ("_kernel",),
 }
 _ONE_AT_A_TIME = threading.RLock()  # Two threads may each be tracing a model.
 
@@ -84,6 +92,25 @@ class Model(keras.Model):
 
 def layers_in(model: keras.Model) -> list[keras.layers.Layer]:
     return model._flatten_layers()
+
+
+def is_distributed(model: keras.Model) -> bool:
+    return any(isinstance(one.value, tf.distribute.DistributedValues) for one in model.weights)
+
+
+def mask_of(tensor: Any) -> Tensor | None:
+    """The mask that an embedding with `mask_zero` has attached to a tensor."""
+    return keras_backend.get_keras_mask(tensor)
+
+
+def frozen_kernel(dense: keras.layers.Dense) -> keras.Variable:
+    """Without what LoRA adds."""
+    return dense._kernel
+
+
+def loss_of(model: keras.Model, **arguments: Any) -> Tensor:
+    """The model's `compute_loss`, which need not take `training`."""
+    return model._compute_loss(**arguments)
 
 
 def loss_metric(model: keras.Model) -> keras.metrics.Mean:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_transformer.backend import Tensor, devices, graphs
@@ -29,11 +30,14 @@ class Launcher:
         strategy: tf.distribute.Strategy,
         eagerly: bool,
         loops: bool,
+        keeps_logs: bool = False,
     ) -> None:
+        self._keeps_logs = keeps_logs
+        self._logs: Any = {}
         self._step, self._strategy, self._eagerly = step, strategy, eagerly
         self._is_tpu = devices.kind(strategy) == "TPU"
         self._shapes: set[Any] = set()
-        self._graphs: dict[Any, Callable[[Any], None]] = {}
+        self._graphs: dict[Any, Callable[[Any], Any]] = {}
         self._loop = loops and not (eagerly or self._is_tpu) and graphs.traced(self._take_steps)
 
     def __call__(self, iterator: Any, steps: int) -> None:
@@ -49,7 +53,14 @@ class Launcher:
         for data in itertools.chain([next(iterator)], itertools.islice(iterator, steps - 1)):
             if self.counts_shapes:
                 self._count_shape(data)
-            step(data)
+            self._logs = step(data)
+
+    def logs(self) -> dict[str, Any]:
+        """If it `keeps_logs`, the last step's dict, as a mean over the replicas. It waits."""
+        return {
+            name: np.mean(self._strategy.experimental_local_results(value), 0).tolist()
+            for name, value in self._logs.items()
+        }
 
     def _count_shape(self, data: Any) -> None:
         self._shapes.add(tuple(t.shape for t in tf.nest.flatten(data, expand_composites=True)))
@@ -60,7 +71,7 @@ class Launcher:
                 'each. Pad to a few shapes, use make_dataset, or compile(jit_compile="off").'
             )
 
-    def _for_batches_of(self, iterator: Any) -> Callable[[Any], None]:
+    def _for_batches_of(self, iterator: Any) -> Callable[[Any], Any]:
         if self._eagerly:
             return self._on_all_replicas
         specs = tuple(tf.nest.flatten(iterator.element_spec))
@@ -69,11 +80,12 @@ class Launcher:
             self._graphs[specs] = graphs.traced(self._on_all_replicas, input_signature=signature)
         return self._graphs[specs]
 
-    def _on_all_replicas(self, data: Any) -> None:
-        def on_one(data: Any) -> None:
-            self._step(data)
+    def _on_all_replicas(self, data: Any) -> dict[str, Any]:
+        def on_one(data: Any) -> dict[str, Any]:
+            logs = self._step(data)
+            return dict(logs) if self._keeps_logs and isinstance(logs, dict) else {}
 
-        self._strategy.run(on_one, (data,))
+        return self._strategy.run(on_one, (data,))
 
     def _take_steps(self, iterator: Any, count: Tensor) -> None:
         """The step is traced in place: a function that is called in a loop cannot all-reduce."""

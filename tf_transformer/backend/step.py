@@ -12,7 +12,7 @@ import keras
 import tensorflow as tf
 
 from tf_transformer.backend import Tensor, keras_internals, lanes, optimizers, replicas
-from tf_transformer.backend.batches import Batch, divide
+from tf_transformer.backend.batches import Batch, divide, token_weights
 from tf_transformer.backend.seeds import PassSeeds
 from tf_transformer.backend.totals import Totals, as_vector
 
@@ -36,17 +36,23 @@ def _sums_of_replica(model: "Trainer", training: bool, data: Any) -> list[Tensor
     """The gradients of the summed loss, and last the `Totals` as a vector."""
     batch = _batch(model, data)
     tokens = tf.reduce_sum(batch.weights)
+    summed_loss = functools.partial(_summed_loss, model, len(data[0]))
     variables = [variable.value for variable in model.trainable_variables] if training else []
     # Float16 needs the gradients of a mean, not of a sum, to stay in its range.
     divisor = tf.maximum(tokens, 1.0) if model.compute_dtype == "float16" else 1.0
 
     def loss_and_gradients(batch: Batch, part: Tensor) -> list[Tensor]:
         if not training:
-            return [_summed_loss(model, batch, None)]
+            return [summed_loss(batch, None)]
         seeds = PassSeeds(model.dropout_seed, model.optimizer.iterations, part)
         with tf.GradientTape() as tape:
-            loss = _summed_loss(model, batch, seeds)
+            loss = summed_loss(batch, seeds)
             scaled = model.optimizer.scale_loss(loss / divisor)
+        if late := model.trainable_variables[len(variables) :]:
+            raise ValueError(
+                f"{late[-1].path} or another weight was made during the step, and would never "
+                "learn. Build its layer in the model's __init__."
+            )
         gradients = tape.gradient(scaled, variables, unconnected_gradients="zero")
         return [loss, *map(tf.convert_to_tensor, gradients)]
 
@@ -97,15 +103,12 @@ def _batch(model: "Trainer", data: Any) -> Batch:
     if target_ids is None:
         raise ValueError("A batch is ((source_ids, decoder_input_ids), target_ids).")
     target_ids = tf.cast(target_ids, tf.int32)
-    weights = tf.cast(target_ids != model.id_limits.pad_id, tf.float32)
-    if sample_weight is not None:
-        sample_weight = tf.cast(sample_weight, tf.float32)
-        weights *= sample_weight[:, None] if sample_weight.shape.rank == 1 else sample_weight
+    weights = token_weights(target_ids, model.id_limits.pad_id, sample_weight)
     return Batch._make((*model.with_segments(inputs), target_ids, weights))
 
 
-def _summed_loss(model: "Trainer", batch: Batch, seeds: PassSeeds | None) -> Tensor:
-    """A forward pass, with dropout if there are seeds.
+def _summed_loss(model: "Trainer", inputs: int, batch: Batch, seeds: PassSeeds | None) -> Tensor:
+    """A forward pass, with dropout if there are seeds. The data had so many `inputs`.
 
     The layers have these seeds, and the XLA core, only while it is traced. Translating with the
     same model then needs no program for each length, and its exports hold no XLA.
@@ -119,14 +122,22 @@ def _summed_loss(model: "Trainer", batch: Batch, seeds: PassSeeds | None) -> Ten
         for name, value in lent.items()
         if name in vars(layer) and value
     ):
-        logits = model(batch.inputs, training=seeds is not None)
+        training, tokens = seeds is not None, tf.reduce_sum(batch.weights)
+        logits = model(batch.inputs, training=training)
+        # A share of nothing but padding counts for nothing, but a mean over it must not be NaN.
+        mean = keras_internals.loss_of(
+            model,
+            x=batch.inputs[:inputs],
+            y=tf.where(tokens > 0, batch.target_ids, int(model.id_limits.pad_id == 0)),
+            y_pred=logits,
+            sample_weight=tf.where(tokens > 0, batch.weights, 1.0),
+            training=training,
+        )
     if (metrics := keras_internals.compiled_metrics(model)) is not None:
         metrics.update_state(batch.target_ids, logits, batch.weights)
-    token_loss = model.loss.call if isinstance(model.loss, keras.losses.Loss) else model.loss
-    losses = token_loss(batch.target_ids, logits)
-    if losses.shape.rank != 2:
-        raise ValueError(f"The loss must give one value for each token, not {losses.shape}.")
-    return tf.reduce_sum(sum(model.losses, losses) * batch.weights)  # With any regularisers.
+    if mean is None or mean.shape.rank:
+        raise ValueError(f"compute_loss must return one number, not {mean}.")
+    return tf.cast(mean, tf.float32) * tokens
 
 
 def _accumulate(

@@ -17,8 +17,9 @@ import tensorflow as tf
 
 from tf_transformer import runtime
 from tf_transformer.backend import Tensor, devices, graphs, keras_internals, step
-from tf_transformer.backend.batches import IdLimits
+from tf_transformer.backend.batches import IdLimits, token_weights
 from tf_transformer.backend.launcher import Launcher
+from tf_transformer.backend.logs import StepLogs, reads_batch_logs, scorers_first
 from tf_transformer.backend.optimizers import keeps_overflowing, with_wrapped
 from tf_transformer.backend.totals import RunningTotals, Totals
 from tf_transformer.config import TrainingConfig
@@ -37,6 +38,7 @@ class Trainer(keras_internals.Model):
     train_function: StepFunction | None
     test_function: StepFunction | None
     _logs_each_batch = True
+    _own_logs: Any = dict  # Gives what a subclass's step last returned.
 
     def compile(
         self,
@@ -65,6 +67,7 @@ class Trainer(keras_internals.Model):
             steps_per_execution=steps_per_execution,
         )
         _refuse_what_would_train_wrongly(optimizer, loss, kwargs.get("loss_weights"))
+        self.build_lazy_layers()
         self.device_tokens = device_tokens
         self.xla = devices.choose_xla(settings.jit_compile, self.distribute_strategy)
         if cpu_lanes > 1 and not devices.is_one_plain_cpu(self.distribute_strategy, self.xla):
@@ -103,6 +106,12 @@ class Trainer(keras_internals.Model):
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.build_optimizer()
 
+    def build_lazy_layers(self) -> None:
+        """Calls the model once, if a subclass has layers that make their weights only then."""
+        if not all(layer.built for layer in keras_internals.layers_in(self)[1:]):
+            with self.distribute_strategy.scope():
+                self((tf.ones([1, 1], tf.int32),) * 2)
+
     def build_optimizer(self) -> None:
         if not self.optimizer.built:
             with self.distribute_strategy.scope():
@@ -113,20 +122,43 @@ class Trainer(keras_internals.Model):
         if isinstance(given.get("x"), tf.data.Dataset | tf.distribute.DistributedDataset):
             given.setdefault("shuffle", False)  # Or Keras warns about its own default.
         callbacks = keras.tree.flatten(given.get("callbacks") or ())
+        if isinstance(given.get("callbacks"), list | tuple):
+            given["callbacks"] = scorers_first(callbacks)
         if self.compiled:
             _refuse_to_reduce_a_schedule(self.optimizer, callbacks)
         shows_batches = given.get("verbose") not in (0, 2)
-        logs = shows_batches or any(map(_reads_batch_logs, callbacks))
+        logs = shows_batches or any(map(reads_batch_logs, callbacks))
         with keras_internals.replacing([(self, "_logs_each_batch", logs)]):
             return super().fit(**given)
 
-    def train_step(self, data: Any) -> Totals:
-        """One replica's part in an update."""
-        return step.take(self, data, training=True)
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Tensor | None = None,
+        y_pred: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+        training: bool = True,
+    ) -> Tensor:
+        """The mean loss of the tokens that are not padding, plus what layers gave `add_loss`.
 
-    def test_step(self, data: Any) -> Totals:
+        The step weighs a share of a batch by its tokens. So an override gives the same update on
+        any devices, as long as what it adds is such a mean too, or depends on the weights alone.
+        """
+        token_loss = self.loss.call if isinstance(self.loss, keras.losses.Loss) else self.loss
+        losses = token_loss(y, y_pred)
+        if losses.shape.rank != 2:
+            raise ValueError(f"The loss must give one value for each token, not {losses.shape}.")
+        weights = token_weights(y, self.id_limits.pad_id, sample_weight)
+        mean = tf.math.divide_no_nan(tf.reduce_sum(losses * weights), tf.reduce_sum(weights))
+        return sum((tf.reduce_sum(tf.cast(term, tf.float32)) for term in self.losses), mean)
+
+    def train_step(self, data: Any) -> dict[str, Any]:
+        """One replica's part in an update."""
+        return StepLogs.of(step.take(self, data, training=True))
+
+    def test_step(self, data: Any) -> dict[str, Any]:
         """One replica's part in `evaluate`."""
-        return step.take(self, data, training=False)
+        return StepLogs.of(step.take(self, data, training=False))
 
     def make_train_function(self, force: bool = False) -> None:
         if force or self.train_function is None:
@@ -161,7 +193,7 @@ class Trainer(keras_internals.Model):
 
     def final_logs(self) -> dict[str, Any]:
         self.check_ids()
-        logs = super().final_logs()
+        logs = self._with_own_logs(super().final_logs())
         if self.totals.read().skipped_updates:
             if keeps_overflowing(self.optimizer):
                 self.totals.clear()
@@ -182,7 +214,9 @@ class Trainer(keras_internals.Model):
         return super().save_weights(*args, **kwargs)
 
     def _step_function(self, one_step: Callable[[Any], Any], training: bool) -> StepFunction:
-        launch = Launcher(one_step, self.distribute_strategy, self.run_eagerly, self._loops)
+        is_ours = getattr(one_step, "__func__", None) in (Trainer.train_step, Trainer.test_step)
+        strategy, loops = self.distribute_strategy, self._loops and is_ours
+        launch = Launcher(one_step, strategy, self.run_eagerly, loops, keeps_logs=not is_ours)
         launch.counts_shapes = self.xla == "step"
         logs = graphs.traced(self.get_metrics_result)
 
@@ -193,22 +227,20 @@ class Trainer(keras_internals.Model):
                 if f"is not in [0, {self.id_limits.vocab_size})" in error.message:
                     raise self.id_limits.error() from None
                 raise
+            self._own_logs = launch.logs
             if not hasattr(iterator, "element_spec"):  # A single batch has no epoch to end.
                 self.check_ids()
             # Keras turns logs into Python's numbers at once, and so would wait for the step.
-            return logs() if self._logs_each_batch or not training else {}
+            return self._with_own_logs(logs()) if self._logs_each_batch or not training else {}
 
         return function
 
-
-def _reads_batch_logs(callback: Any) -> bool:
-    """One that acts after each batch, but not on its logs, can set `reads_batch_logs = False`."""
-    acts = any(
-        getattr(getattr(callback, name), "__func__", None)
-        is not getattr(keras.callbacks.Callback, name)
-        for name in ("on_batch_end", "on_train_batch_end")
-    )
-    return getattr(callback, "reads_batch_logs", acts)
+    def _with_own_logs(self, metrics: dict[str, Any]) -> dict[str, Any]:
+        """A subclass's step may return more than the metrics, and leave that of the loss alone."""
+        own = self._own_logs()
+        if "loss" in own and not keras_internals.loss_metric(self).count.numpy():
+            metrics = metrics | {"loss": own["loss"]}
+        return own | metrics
 
 
 def _refuse_what_would_train_wrongly(optimizer: Any, loss: Any, loss_weights: Any) -> None:

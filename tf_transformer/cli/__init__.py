@@ -18,6 +18,7 @@ COMMANDS = {
     "translate": "translate text, line for line",
     "evaluate": "score a model or a file of translations",
     "export": "write a model for TF Serving, TFLite or CTranslate2",
+    "average": "make one model of the mean weights of checkpoints",
     "prepare": "show what training would see of a corpus",
     "import": "turn a T5 or OPUS-MT model into a model directory",
     "attention": "draw what a model attends to in a sentence",

@@ -13,12 +13,18 @@ from pathlib import Path
 from tf_transformer import formats
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
-from tf_transformer.cli.translate import check_decoding_flags, define_protect_flag
+from tf_transformer.cli.translate import (
+    check_decoding_flags,
+    define_ensemble_flag,
+    define_protect_flag,
+)
 from tf_transformer.config import DecodingConfig
 from tf_transformer.corpus import Corpus, ReadingConfig, named
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import comparison, scores, texts
 from tf_transformer.evaluation.texts import Texts
+from tf_transformer.formats import targets
+from tf_transformer.formats.engine import Engine
 from tf_transformer.translation.batches import BATCH_SIZE
 from tf_transformer.translation.job import Job
 
@@ -34,8 +40,9 @@ _logger = logging.getLogger(__name__)
 
 def define_flags(flags: Flags) -> None:
     compare = "To compare systems, give the others as --against=OTHER,OTHER."
-    model = "A run, a model directory, an export or a Hub id."
+    model = "A run, a checkpoint, a model directory, an export or a Hub id."
     flags.define("model", str, None, model, if_twice=compare)
+    define_ensemble_flag(flags)
     data = "The test set: SOURCE,TARGET, one file, or multi30k:test."
     flags.define("data", str, None, data, if_twice="Score each test set with its own command.")
     flags.define("output", str, None, "A file in which to keep the translations of --model.")
@@ -102,14 +109,19 @@ def run(flags: Flags) -> None:
 
 def _translate(flags: Flags, reading: ReadingConfig) -> Texts:
     options = check_decoding_flags(flags) | {"n_best": 1}
-    engines = []
-    for name in [flags.model, *_listed(flags, "against")]:
-        engines.append((name, formats.load(name, reading.target_lang, insist=False)))
-        reading = reading.falling_back_on(*engines[-1][1].languages)
+    engines: list[tuple[str, Engine]] = []
+    for name in [flags.model, *flags.listed("against")]:
+        ensemble = [] if engines else flags.listed("ensemble")
+        engine = formats.load(name, reading.target_lang, insist=False, ensemble=ensemble)
+        engines.append((" + ".join([name, *ensemble]), engine))
+        reading = reading.falling_back_on(*engine.languages)
     corpus = Corpus.load(_with_split(flags.data), **reading.to_dict())
     pairs = list(corpus)
     if not pairs:
         raise UserError(f"{corpus.name} holds no pairs, so there is nothing to score.")
+    target_lang = reading.target_lang or corpus.languages[1]
+    for name, engine in engines:
+        engine.adopt(targets.with_language(engine.description, target_lang, name, insist=False))
     comparison.check_size(len(engines), len(pairs))
     _check_outputs(flags, {"--data": corpus.files})
     jobs = [
@@ -122,9 +134,8 @@ def _translate(flags: Flags, reading: ReadingConfig) -> Texts:
             systems.append((name, _translations(job, pairs, flags.batch_size)))
             write(systems[-1][1])
         _logger.info(f"{name} has translated {len(pairs):,} lines of {corpus.name}.")
-    target_lang = reading.target_lang or corpus.languages[1]
-    sources, targets = map(list, zip(*pairs, strict=True))
-    return Texts(systems, [targets], target_lang, sources)
+    sources, references = map(list, zip(*pairs, strict=True))
+    return Texts(systems, [references], target_lang, sources)
 
 
 def _translations(job: Job, pairs: list[tuple[str, str]], batch_size: int) -> list[str]:
@@ -145,14 +156,14 @@ def _with_split(data: str) -> str:
 
 def _read(flags: Flags, reading: ReadingConfig) -> Texts:
     for_models = {field.name for field in dataclasses.fields(DecodingConfig)}
-    for_models |= {"output", "batch_size", "protect", *reading.to_dict()}
+    for_models |= {"output", "ensemble", "batch_size", "protect", *reading.to_dict()}
     for name in sorted(for_models - {"source_lang", "target_lang", "encoding"}):
         if flags.was_given(name):
             raise UserError(f"--{name} goes with --model and --data, not with --hypotheses.")
     names = {
         "--hypotheses": [flags.hypotheses],
-        "--against": _listed(flags, "against"),
-        "--references": _listed(flags, "references"),
+        "--against": flags.listed("against"),
+        "--references": flags.listed("references"),
     }
     _check_outputs(flags, names)
     versions: dict[str, list[texts.Version]] = {flag: [] for flag in names}
@@ -163,15 +174,6 @@ def _read(flags: Flags, reading: ReadingConfig) -> Texts:
                 versions[flag] += texts.read(stream, streams.name_of(stream), role, reading)
     systems = versions["--hypotheses"] + versions["--against"]
     return texts.line_up(systems, versions["--references"], reading.target_lang)
-
-
-def _listed(flags: Flags, flag: str) -> list[str]:
-    if not (value := getattr(flags, flag)):
-        return []
-    names = [value] if Path(value).exists() else value.split(",")
-    if not all(names):
-        raise UserError(f"--{flag}={value} has an empty name; give NAME[,NAME].")
-    return names
 
 
 def _check_outputs(flags: Flags, inputs: Mapping[str, Sequence[str | Path]]) -> None:

@@ -13,7 +13,7 @@ from tf_transformer.model_directory import Description
 
 
 def define_flags(flags: Flags) -> None:
-    flags.define("model", str, None, "A run, a model directory or a Hub id.", required=True)
+    flags.define("model", str, None, "A run, checkpoint, model directory or Hub id.", required=True)
     flags.define("format", str, FORMATS[0], "What to write.", choices=FORMATS)
     flags.define(
         "output",

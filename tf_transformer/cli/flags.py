@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 import textwrap
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -33,6 +34,7 @@ class Flags:
         self._rivals: dict[str, Collection[str]] = {}
         self._layer_of: dict[str, str] = {}
         self._if_twice: dict[str, str] = {}
+        self._headings: dict[str, str] = {}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._values:
@@ -73,8 +75,11 @@ class Flags:
 
     def define_settings(self, settings: type[Settings], *, without: Collection[str] = ()) -> None:
         """Adds a flag for each field of a settings class."""
+        heading = ""
         for field in dataclasses.fields(settings):
+            heading = field.metadata["heading"] or heading
             if field.name not in without:
+                self._headings[field.name] = heading
                 help, choices = field.metadata["help"], field.metadata["choices"]
                 self.define(field.name, value_type(field), field.default, help, choices=choices)
 
@@ -93,6 +98,15 @@ class Flags:
 
     def was_given(self, name: str) -> bool:
         return name in self._layer_of
+
+    def listed(self, name: str) -> list[str]:
+        """The paths in a flag of the form A,B. One that exists may have commas."""
+        if not (value := getattr(self, name)):
+            return []
+        names = [value] if os.path.lexists(value) else value.split(",")
+        if not all(names):
+            raise UserError(f"--{name}={value} has an empty name; give NAME[,NAME].")
+        return names
 
     def flagfile_of(self, name: str) -> Path | None:
         """The flagfile that gave a flag its value, if one did."""
@@ -173,7 +187,7 @@ class Flags:
 
 def describe(name: str, purpose: str, flags: Flags) -> str:
     """The text of `--help`."""
-    lines = [f"Usage: tf-transformer {name} [--flagfile=FILE] FLAGS", "", purpose.strip(), ""]
+    groups: dict[str, list[str]] = {}
     for flag_name in flags._values:
         flag = flags._values[flag_name]
         usage = f"--[no]{flag_name}" if flag.boolean else f"--{flag_name}"
@@ -182,7 +196,11 @@ def describe(name: str, purpose: str, flags: Flags) -> str:
         elif flag.default not in (None, []):
             usage += f"  (default: {str(flag.default).lower()})"
         help = flag.help.partition(";\n    repeat this option")[0]
-        lines += [f"  {usage}", textwrap.indent(textwrap.fill(help, 90), " " * 6)]
+        group = groups.setdefault(flags._headings.get(flag_name) or "Main flags", [])
+        group += [f"  {usage}", textwrap.indent(textwrap.fill(help, 90), " " * 6)]
+    lines = [f"Usage: tf-transformer {name} [--flagfile=FILE] FLAGS", "", purpose.strip()]
+    for heading, group in groups.items():
+        lines += ["", f"{heading}:", *group]
     return "\n".join(lines)
 
 

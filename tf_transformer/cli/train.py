@@ -6,16 +6,15 @@ big.flags, finetune.flags or cmudict.flags.
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tf_transformer.cli.flags import Flags
 from tf_transformer.config import DecodingConfig, TrainingConfig, TransformerConfig
 from tf_transformer.corpus import CleaningConfig, ReadingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation.model_filter import FilterConfig
-
-if TYPE_CHECKING:
-    from tf_transformer.training.plan import Plan
+from tf_transformer.training.mixture import MixingConfig
+from tf_transformer.training.plan import Plan
 
 _DATA = "SOURCE_FILE,TARGET_FILE, one file with both sides, or a name such as multi30k"
 _ONLY_FOR_TRANSLATE = ("n_best", "top_k", "top_p", "temperature", "seed")
@@ -27,16 +26,18 @@ def define_flags(flags: Flags) -> None:
     flags.define("eval_data", list, None, "The validation set; by default pairs are held out.")
     flags.define("test_data", list, None, "The test set, scored once at the end.")
     flags.define("vocabulary", str, None, "A SentencePiece model to use instead of learning one.")
-    flags.define("init_from", str, None, "A run, model or Hub id to go on from, in its shape.")
+    flags.define("init_from", str, None, "A run, checkpoint, model or Hub id to go on from.")
     flags.define("dry_run", bool, False, "Print what the run would need, and stop.")
     flags.define("json", bool, False, "Print the dry run as JSON.")
+    flags.define_settings(MixingConfig)
     flags.define_settings(TransformerConfig, without=("pad_id", "start_id", "end_id"))
     flags.define_settings(TrainingConfig)
     flags.define_settings(DecodingConfig, without=_ONLY_FOR_TRANSLATE)
     flags.define_settings(ReadingConfig)
     flags.define_settings(CleaningConfig)
     flags.define_settings(FilterConfig)
-    flags.displace("data", "eval_data", "test_data")
+    flags.displace("data", "eval_data", "test_data", "data_weights", "data_langs")
+    flags.exclusive("data_weights", "data_temperature")
     flags.exclusive("train_steps", "train_minutes")
     flags.displace("vocabulary", "vocab_size")
     flags.displace("init_from", "vocab_size", "vocabulary")
@@ -58,7 +59,7 @@ def run(flags: Flags) -> None:
         print(_summary(result))
 
 
-def make_plan(flags: Flags) -> "Plan":
+def make_plan(flags: Flags) -> Plan:
     from tf_transformer import formats, model_directory
     from tf_transformer.formats import targets
     from tf_transformer.text.vocabulary import Vocabulary
@@ -66,15 +67,22 @@ def make_plan(flags: Flags) -> "Plan":
     model_dir = _model_dir(flags)
     training, cleaning = flags.settings(TrainingConfig), flags.settings(CleaningConfig)
     decoding, reading = flags.settings(DecodingConfig, seed=None), flags.settings(ReadingConfig)
+    mixing = flags.settings(MixingConfig)
+    for source, target in (mixing.directions("data", len(flags.data)) or ())[:1]:
+        reading = reading.replace(source_lang=source, target_lang=target)
     vocabulary = Vocabulary.load(flags.vocabulary) if flags.vocabulary else None
     if vocabulary and flags.init_from:
         raise UserError("--init_from brings its own vocabulary; leave out --vocabulary.")
     if vocabulary and flags.was_given("vocab_size") and flags.vocab_size != len(vocabulary):
         raise UserError(f"--vocabulary has {len(vocabulary)} pieces; leave out --vocab_size.")
-    init_from = None
+    init_from = subclass = None
     if flags.init_from:
         init_from = model_directory.find(formats.resolve(flags.init_from, reading.target_lang))
-        if init_from.resolve().is_relative_to(Path(model_dir).expanduser().resolve()):
+        run = Path(model_dir).expanduser().resolve()
+        if any(
+            one.expanduser().resolve().is_relative_to(run)
+            for one in (init_from, Path(flags.init_from))
+        ):
             raise UserError(
                 f"--init_from lies in --model_dir={model_dir}, so training would overwrite "
                 "it. Give a new --model_dir."
@@ -85,12 +93,10 @@ def make_plan(flags: Flags) -> "Plan":
         stored = targets.with_language(stored, reading.target_lang, flags.init_from, insist=False)
         model, vocabulary = stored.config.inherit(flags.given(TransformerConfig)), stored.vocabulary
         decoding = stored.decoding.replace(**flags.given(DecodingConfig) | {"seed": None})
-        reading = reading.falling_back_on(*stored.languages)
+        reading, subclass = reading.falling_back_on(*stored.languages), stored.subclass
     else:
         ids = {"vocab_size": len(vocabulary), **vocabulary.special_ids} if vocabulary else {}
         model = flags.settings(TransformerConfig, **ids)
-    from tf_transformer.training.plan import Plan
-
     return Plan(
         model_dir=model_dir,
         data=flags.data,
@@ -99,11 +105,13 @@ def make_plan(flags: Flags) -> "Plan":
         vocabulary=vocabulary,
         init_from=init_from,
         model=model,
+        subclass=subclass,
         training=training,
         decoding=decoding,
         cleaning=cleaning,
         filtering=flags.settings(FilterConfig),
         reading=reading,
+        mixing=mixing,
         flagfile=flags.serialize(),
     )
 
@@ -125,7 +133,9 @@ def _summary(result: dict[str, Any]) -> str:
     exported = Path(result["model"]).with_name("saved_model") / result["export"]["version"]
     lines.append(f"SavedModel: {exported}")
     if test := dict(result.get("test", {})):
-        lines += [f"Test set: {test.pop('data')}", Scores(**test).summary()]
+        data = test.pop("data")
+        for direction, found in test.get("directions", {"": test}).items():
+            lines += [f"Test set: {data} {direction}".strip(), Scores(**found).summary()]
     for name, before in result.get("before", {}).items():
         lines.append(
             f"{name.title()} BLEU: {before['bleu']:.2f} before, {result[name]['bleu']:.2f} after"

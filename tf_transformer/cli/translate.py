@@ -29,8 +29,10 @@ _logger = logging.getLogger(__name__)
 
 
 def define_flags(flags: Flags) -> None:
-    model = "A run, a model directory, an export, or a Hub id such as google-t5/t5-small."
-    flags.define("model", str, None, model, required=True)
+    model = "A run, checkpoint, model directory, export, or Hub id such as google-t5/t5-small."
+    twice = "To search with several, add --ensemble=OTHER; to compare them, use evaluate --against."
+    flags.define("model", str, None, model, required=True, if_twice=twice)
+    define_ensemble_flag(flags)
     flags.define("target_lang", str, None, "The language to write, for a model of several.")
     flags.define("input", str, None, "The file to translate, instead of stdin.")
     flags.define("output", str, None, "The file to write, instead of stdout.")
@@ -45,6 +47,11 @@ def define_flags(flags: Flags) -> None:
     flags.define("targets", str, None, "Score this file's lines as translations of the input's.")
     flags.define("batch_size", int, BATCH_SIZE, "Most sentences translated at once.")
     flags.define_settings(DecodingConfig)
+
+
+def define_ensemble_flag(flags: Flags) -> None:
+    help = "More models that search together with --model: MODEL,MODEL."
+    flags.define("ensemble", str, None, help, if_twice="Give several as MODEL,MODEL.")
 
 
 def define_protect_flag(flags: Flags) -> None:
@@ -86,7 +93,7 @@ def run(flags: Flags) -> None:
         if from_files:  # A file that is not text is refused before the wait for the model.
             rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
 
-        engine = formats.load(flags.model, flags.target_lang)
+        engine = formats.load(flags.model, flags.target_lang, ensemble=flags.listed("ensemble"))
         job = Job(
             engine,
             options,

@@ -14,7 +14,9 @@ class ReadingConfig(Settings):
     """What a corpus cannot say about itself. All of it is found out if it is not given."""
 
     source_lang: str | None = setting(
-        None, "The language to translate from, such as en; picks it in data that names languages."
+        None,
+        "The language to translate from, such as en; picks it in data that names languages.",
+        heading="Reading corpora",
     )
     target_lang: str | None = setting(None, "The language to translate into, such as de.")
     source_column: str | None = setting(
@@ -67,7 +69,9 @@ class ReadingConfig(Settings):
 class CleaningConfig(Settings):
     """Which pairs training leaves out."""
 
-    drop_undecodable: bool = setting(True, "Drop pairs with a byte that cannot be decoded.")
+    drop_undecodable: bool = setting(
+        True, "Drop pairs with a byte that cannot be decoded.", heading="Cleaning corpora"
+    )
     drop_replacement_character: bool = setting(False, "Count U+FFFD in a file as such a byte.")
     drop_empty: bool = setting(True, "Drop pairs with an empty side.")
     drop_too_long: bool = setting(True, "Drop pairs with a side longer than max_characters.")

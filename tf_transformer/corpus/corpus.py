@@ -1,5 +1,6 @@
 """`Corpus`: sentence pairs that can be read again and again."""
 
+import collections
 import copy
 import itertools
 import os
@@ -107,6 +108,11 @@ class Corpus:
     def readings(self) -> list[Reading]:
         """The columns, the direction and the first pair of each part."""
         return list(map(Reading.of, self._readers))
+
+    def sizes(self) -> list[int]:
+        """The number of rows in each part."""
+        counts = collections.Counter(id(reader) for reader, _ in self._rows())
+        return [counts[id(reader)] for reader in self._readers]
 
     def _finished(self) -> Iterator[Row]:
         return (row for _, row in self._rows() if Unfinished not in map(type, row))

@@ -56,17 +56,19 @@ def prepare(
     hold_out: bool = False,
     seed: int = 0,
     judge: Judge | None = None,
+    reversible: bool = False,
 ) -> Prepared:
     """Drops the pairs that `cleaning` rules out, and counts them.
 
     `exclude` holds the validation and test sets, whose sources must not be trained on. With
     `hold_out`, a validation set is drawn from the kept pairs: a twentieth, and 1,000 at most.
-    `judge` says of each pair that is left whether it is unlikely, as `ModelFilter` does.
+    `judge` says of each pair that is left whether it is unlikely, as `ModelFilter` does. If pairs
+    are `reversible`, their targets are looked for among the excluded sources too.
     """
     cleaning = cleaning or CleaningConfig()
     excluded = {source for other in exclude for source, _ in other if source}
     readings = corpus.readings()
-    verdicts, digests, lengths, replaced = _survey(corpus, cleaning, excluded)
+    verdicts, digests, lengths, replaced = _survey(corpus, cleaning, excluded, reversible)
     if cleaning.drop_duplicates:
         verdicts[_repeats(digests, verdicts == _KEPT)] = _DROPPED["duplicate"]
     if cleaning.drop_wrong_language:
@@ -109,7 +111,7 @@ def prepare(
 
 
 def _survey(
-    corpus: Corpus, cleaning: CleaningConfig, excluded: set[str]
+    corpus: Corpus, cleaning: CleaningConfig, excluded: set[str], reversible: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
     """Verdicts [pairs], both sides' digests and lengths [pairs, 2], and the pairs with U+FFFD."""
     verdicts, digests, lengths = bytearray(), bytearray(), array.array("I")
@@ -123,8 +125,8 @@ def _survey(
             reason = "undecodable" if damaged or cleaning.drop_replacement_character else reason
         if type(raw_target) is Unfinished or type(raw_source) is Unfinished:
             reason = "fuzzy" if source and target else "untranslated"
-        elif not reason and cleaning.drop_overlap and source in excluded:
-            reason = "overlap"
+        elif not reason and (source in excluded or (reversible and target in excluded)):
+            reason = "overlap" if cleaning.drop_overlap else None
         verdicts.append(_DROPPED[reason] if reason else _KEPT)
         digests += hashlib.blake2b(source.encode(), digest_size=8).digest()
         digests += hashlib.blake2b(target.encode(), digest_size=8).digest()

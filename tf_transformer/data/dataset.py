@@ -10,6 +10,7 @@ from tf_transformer.backend import devices
 from tf_transformer.config import TrainingConfig, TransformerConfig
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
+from tf_transformer.text.pairs import as_pairs
 from tf_transformer.text.vocabulary import Vocabulary
 
 
@@ -24,6 +25,7 @@ def make_dataset(
 ) -> tf.data.Dataset:
     """One epoch of updates with about `batch_tokens` target tokens each, reshuffled every time.
 
+    `corpus` may be a `tf.data.Dataset` of string pairs too.
     An element is `((source_ids, decoder_input_ids, source_segments, target_segments), target_ids)`,
     with several sentences to a row. Made in a strategy's scope, its rows divide evenly among the
     replicas. Pairs with a side of more than `max_length` pieces are left out, with a warning.
@@ -31,7 +33,7 @@ def make_dataset(
     """
     TrainingConfig(batch_tokens=batch_tokens, seed=seed, subword_dropout=subword_dropout)
     TransformerConfig(max_length=max_length)
-    tokenized = tokenize(corpus, vocabulary, max_length)
+    tokenized = tokenize(as_pairs(corpus), vocabulary, max_length)
     updates = Updates(tokenized, vocabulary, batch_tokens, subword_dropout)
     indices = tf.data.Dataset.range(updates.per_epoch)
     keys = _fresh_seed(seed).flat_map(lambda fresh: indices.map(lambda index: (fresh, index)))

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 import tensorflow as tf
-import tensorflow_text
 
 from tf_transformer import runtime
+from tf_transformer.backend.text_ops import tensorflow_text
 from tf_transformer.text import punctuation
 from tf_transformer.text.paired_vocabulary import PairedVocabulary
 from tf_transformer.text.vocabulary import Vocabulary
@@ -36,7 +36,7 @@ class Tokenizer(tf.Module):
 
     def split_tag(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The language's prefix that each string begins with, if any, and the rest."""
-        pattern = self._vocabulary.prefixes.pattern
+        pattern = self._vocabulary.tag_pattern
         own = tf.strings.regex_replace(text, f"(?s)^({pattern}|).*", r"\1", False)
         return own, tf.strings.substr(text, tf.strings.length(own), tf.strings.length(text))
 

@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from tf_transformer import files
@@ -19,7 +21,11 @@ _ENGINES = {
 
 
 def resolve(model: files.PathLike, target_lang: str | None = None) -> files.PathLike:
-    """`model` if it is a path. A Hub id is imported, once, and stands for that directory."""
+    """`model` if it is a directory. A checkpoint is made one, and a Hub id is imported, once."""
+    if layout.is_checkpoint(model):
+        from tf_transformer.formats import averaging
+
+        return averaging.as_directory(model)
     if not isinstance(model, str) or not hub.could_be_id(model):
         return model
     from tf_transformer.formats import importing
@@ -37,11 +43,21 @@ def resolve(model: files.PathLike, target_lang: str | None = None) -> files.Path
     return importing.cached(model, target_lang)
 
 
-def load(path: files.PathLike, target_lang: str | None = None, *, insist: bool = True) -> Engine:
-    """The engine for a run, a model directory, an export or a Hub id.
+def load(
+    path: files.PathLike,
+    target_lang: str | None = None,
+    *,
+    insist: bool = True,
+    ensemble: Sequence[files.PathLike] = (),
+) -> Engine:
+    """The engine for a run, a checkpoint, a model directory, an export or a Hub id.
 
     `target_lang` and `insist` are those of `targets.with_language`.
     """
+    if ensemble:
+        names = [path, *([ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble)]
+        engines = [load(name, target_lang, insist=insist) for name in names]
+        return importlib.import_module(f"{__name__}.ensemble").of(engines, names)
     format, directory = layout.locate(resolve(path, target_lang))
     home, name = _ENGINES[format]
     try:

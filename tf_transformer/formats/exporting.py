@@ -71,7 +71,7 @@ def export(
         writer = importlib.import_module(f"{__package__}.{format}.writer")
         if shortlist is not None:
             Shortlist.learn(shortlist, source.vocabulary).save(partial / layout.SHORTLIST)
-        writer.write(source.model, source.description, partial, quantize)
+        writer.write(_traced_model(source.model), source.description, partial, quantize)
         with _in_full_float32():
             agreeing, score_error = probes.check(
                 source, partial, format, quantize, shortlist is not None
@@ -144,10 +144,16 @@ def _in_full_float32() -> Iterator[None]:
         tf.config.experimental.enable_tensor_float_32_execution(before)
 
 
+def _traced_model(model: Any) -> Any:
+    from tf_transformer.model import copies
+
+    return model if copies.is_portable(model) else copies.float32_copy(model)
+
+
 def _source(
     model: "files.PathLike | ModelEngine", target_lang: str | None, search_options: dict[str, Any]
 ) -> "ModelEngine":
-    """The model in float32 on one device, whatever it was trained in."""
+    """What the export is checked against: the user's own model, if it computes in float32."""
     if isinstance(model, str | Path) or hasattr(model, "__fspath__"):
         if layout.locate(formats.resolve(model, target_lang)).format != "model":
             raise UserError(f"{model} is an export; give the run or model that it was made from.")
@@ -156,15 +162,16 @@ def _source(
         engine = model
 
     from tf_transformer.formats.model import ModelEngine
-    from tf_transformer.model.storage import float32_copy
+    from tf_transformer.model import Transformer, copies
 
-    if not isinstance(engine, ModelEngine):
+    if not (isinstance(engine, ModelEngine) and isinstance(engine.model, Transformer)):
         raise UserError(
             f"A {type(engine).__name__} cannot be exported; give a run, a model directory, or "
             "Translator(model, vocabulary).engine."
         )
     defaults = {name: getattr(engine.decoding, name) for name in SEARCH_OPTIONS}
     decoding = DecodingConfig.from_dict(defaults | search_options)
-    weights = float32_copy(engine.model) if engine is model else engine.model
+    own = engine.model
+    weights = own if own.compute_dtype == "float32" else copies.float32_copy(own)
     chosen = targets.with_language(engine.description, target_lang, "The model", insist=False)
     return ModelEngine(weights, chosen.vocabulary, decoding, chosen.languages)

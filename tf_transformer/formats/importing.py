@@ -9,7 +9,7 @@ from typing import Protocol
 import filelock
 import numpy as np
 
-from tf_transformer import files, runtime
+from tf_transformer import files
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.formats import hub, marian, t5, targets
@@ -111,12 +111,10 @@ def _write(
     weights = folder.weights()
     description = importer.prepare(weights, description)
     try:
-        runtime.load_tensorflow()
+        from tf_transformer.model import copies, storage
     except ModuleNotFoundError:
         raise UserError(f"Importing {folder} needs TensorFlow, which is not installed.") from None
-    from tf_transformer.model import storage
-
-    model = storage.float32_model(description.config)
+    model = copies.new_model(description.config)
     stderr = console.Console(stderr=True)
     watched = stderr.is_terminal or stderr.is_jupyter
     with progress.Progress(

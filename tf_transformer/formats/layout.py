@@ -38,6 +38,10 @@ def locate(path: files.PathLike) -> Location:
     return Location("model", path)
 
 
+def is_checkpoint(path: files.PathLike) -> bool:
+    return Path(path).suffix == ".npz" and not Path(path).expanduser().is_dir()
+
+
 def versions(base: Path) -> dict[int, Path]:
     """What lies in `base` under a number, as TF Serving expects a model's versions to."""
     children = base.iterdir() if base.is_dir() else ()

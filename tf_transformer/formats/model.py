@@ -1,12 +1,11 @@
 """Translating with the Keras model itself."""
 
+import dataclasses
 import functools
 import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
-
-import tf_transformer.quiet_start
 
 import tensorflow as tf
 
@@ -16,7 +15,7 @@ from tf_transformer.decoding.beam_search import NEVER
 from tf_transformer.decoding.sampling import new_sampler, sample
 from tf_transformer.decoding.search import log_probabilities, search
 from tf_transformer.formats.engine import Engine, Hypothesis
-from tf_transformer.model import Transformer, storage
+from tf_transformer.model import Transformer, copies, storage
 from tf_transformer.model_directory import Description, Languages
 from tf_transformer.text.vocabulary import Vocabulary
 
@@ -49,7 +48,9 @@ class ModelEngine(Engine):
         return cls(model, stored.vocabulary, stored.decoding, stored.languages)
 
     def save(self, path: files.PathLike, float16: bool = False) -> None:
-        storage.save_model(self.model, self.description, path, float16=float16)
+        copy, subclass = copies.storable(self.model)
+        description = dataclasses.replace(self.description, subclass=subclass)
+        storage.save_model(copy, description, path, float16=float16)
 
     def translate(
         self, sentences: Sequence[str], decoding: DecodingConfig

@@ -3,7 +3,7 @@
 import dataclasses
 
 from tf_transformer.errors import UserError
-from tf_transformer.model_directory import Description
+from tf_transformer.model_directory import Description, Languages
 from tf_transformer.text.paired_vocabulary import PairedVocabulary
 from tf_transformer.text.prefixes import Prefixes
 
@@ -17,8 +17,7 @@ def with_language(
     that is not set to any language's prefix.
     """
     prefixes, own = description.vocabulary.prefixes, description.languages.target
-    # The lines for an OPUS-MT model may each name their language instead.
-    by_line = isinstance(description.vocabulary, PairedVocabulary) and not prefixes.default
+    by_line = description.vocabulary.takes_tags and not prefixes.default
     must_choose = bool(prefixes.by_language) and not by_line
     choices = ", ".join(sorted(prefixes.by_language))
     if not target_lang:
@@ -34,9 +33,10 @@ def with_language(
     if (best := max(prefixes.by_language, key=closeness, default=None)) and closeness(best):
         return _with(description, Prefixes(prefixes.by_language, prefixes.by_language[best]), best)
     if prefixes.by_language and (insist or must_choose):
+        other_way = ", or import the model with a --prefix of your own"
         raise UserError(
-            f"{name} has no prefix for target_lang={target_lang}. Choose among {choices}, or "
-            "import the model with a --prefix of your own."
+            f"{name} has no prefix for target_lang={target_lang}. Choose among {choices}"
+            f"{'' if description.vocabulary.takes_tags else other_way}."
         )
     if insist and own and not closeness(own):
         raise UserError(f"{name} translates into {own} only; leave out target_lang={target_lang}.")
@@ -62,5 +62,8 @@ def _with(description: Description, prefixes: Prefixes, language: str | None) ->
 
     vocabulary = description.vocabulary.with_prefixes(prefixes)
     vocabulary.check_fits(description.config)
-    pair = description.languages._replace(target=language and languages.tag(language))
+    source, before = description.languages
+    if source and language and languages.closeness(language, source):  # The other direction.
+        source = before if len(prefixes.by_language) == 2 else None
+    pair = Languages(source, language and languages.tag(language))
     return dataclasses.replace(description, vocabulary=vocabulary, languages=pair)

@@ -1,9 +1,8 @@
 """The paper's layers, usable alone in any Keras model.
 
-Masks are explicit arguments, and True means "may attend".
+In a mask, True means "may attend". Without one, a layer follows that of Keras' `mask_zero`.
 """
 
-import tf_transformer.backend  # noqa: F401  Loads TensorFlow quietly, before Keras does.
 from tf_transformer.layers.attention import KeyValue, MultiHeadAttention
 from tf_transformer.layers.decoder import DecoderLayer
 from tf_transformer.layers.embedding import PositionalEmbedding

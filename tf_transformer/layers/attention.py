@@ -122,6 +122,7 @@ class MultiHeadAttention(keras.layers.Layer):
         self.num_kv_heads = num_heads if num_kv_heads is None else num_kv_heads
         self.use_bias = use_bias
         self.rotary = rotary
+        self.supports_masking = True
         if attention not in scoring.KINDS:
             raise ValueError(f"attention must be one of {scoring.KINDS}, not {attention!r}.")
         if rotary and attention == "additive":
@@ -208,6 +209,8 @@ class MultiHeadAttention(keras.layers.Layer):
                 "A window and positions are for self-attention; pass neither value nor key."
             )
         value = query if value is None else value
+        if attention_mask is None and cache is None:
+            attention_mask = backend.mask_of(value)
         new = value if isinstance(value, KeyValue) else self.project(value, key)
         batch_size, queries = ops.shape(query)[:2]
         query = self._split_heads(self.query_dense(query), self.d_k)

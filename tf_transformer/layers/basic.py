@@ -16,6 +16,13 @@ class Dense(keras.layers.Dense):
         activation = _swish if self.activation is keras.activations.silu else self.activation
         return backend.linear(inputs, self.kernel, self.bias, activation)
 
+    def load_own_variables(self, store: Any) -> None:
+        """Keras merges LoRA on saving and loads both factors as zeros, which would never learn."""
+        first = self.lora_kernel_a.numpy() if self.lora_enabled else None
+        super().load_own_variables(store)
+        if first is not None:
+            self.lora_kernel_a.assign(first)
+
 
 class LayerNorm(keras.layers.LayerNormalization):
     """(x - mean) / sqrt(variance + epsilon) * gamma + beta, in float32 under every precision."""

@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 
+from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.attention import KeyValue
 from tf_transformer.layers.positions import given
@@ -41,6 +42,8 @@ class DecoderLayer(ResidualLayer):
         them. With a `cache` of earlier positions, returns (output, the new positions' `KeyValue`).
         `positions` and `relative_bias` go to self-attention.
         """
+        if attention_mask is None and cache is None:
+            attention_mask = backend.mask_of(x)
         new = None
 
         def attend_to_itself(x: Tensor) -> Tensor:

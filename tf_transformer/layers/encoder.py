@@ -2,6 +2,7 @@
 
 import keras
 
+from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.positions import given
 from tf_transformer.layers.residual import ResidualLayer
@@ -25,6 +26,8 @@ class EncoderLayer(ResidualLayer):
         relative_bias: Tensor | None = None,
     ) -> Tensor:
         """x is [batch, length, d_model]; the mask [batch, length] or [batch, length, length]."""
+        if attention_mask is None:
+            attention_mask = backend.mask_of(x)
 
         def attend_to_itself(x: Tensor) -> Tensor:
             return self.self_attention(

@@ -58,9 +58,18 @@ class ResidualLayer(keras.layers.Layer):
         self.rotary = rotary
         self.norm = norm
         self.gated = gated
+        self.supports_masking = True
         if norm not in NORMS:
             raise ValueError(f"norm must be one of {tuple(NORMS)}, not {norm!r}.")
         self.residual_dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
+
+    def make_attention(self, **settings: Any) -> MultiHeadAttention:
+        """Override it to use another. `settings["name"]` is self_attention or cross_attention."""
+        return MultiHeadAttention(**settings)
+
+    def make_feed_forward(self, **settings: Any) -> FeedForward:
+        """Override it to use another."""
+        return (GatedFeedForward if self.gated else FeedForward)(**settings)
 
     def add_and_norm(
         self, x: Tensor, sublayer: Callable[[Tensor], Tensor], norm: Norm, training: bool
@@ -76,11 +85,11 @@ class ResidualLayer(keras.layers.Layer):
 
     def _new_attention(self, name: str, *shapes: Shape) -> tuple[MultiHeadAttention, Norm]:
         to_itself = name == "self_attention"
-        layer = MultiHeadAttention(
-            self.num_heads,
-            self.key_dim,
-            self.value_dim,
-            self.attention,
+        layer = self.make_attention(
+            num_heads=self.num_heads,
+            key_dim=self.key_dim,
+            value_dim=self.value_dim,
+            attention=self.attention,
             window=self.window if to_itself else None,
             jit_compile=self.jit_compile,
             num_kv_heads=self.num_kv_heads,
@@ -92,8 +101,12 @@ class ResidualLayer(keras.layers.Layer):
         return self._with_norm(layer, *shapes)
 
     def _new_feed_forward(self, shape: Shape) -> tuple[FeedForward, Norm]:
-        layer = (GatedFeedForward if self.gated else FeedForward)(
-            self.d_ff, self.activation, self.use_bias, dtype=self.dtype_policy, name="feed_forward"
+        layer = self.make_feed_forward(
+            d_ff=self.d_ff,
+            activation=self.activation,
+            use_bias=self.use_bias,
+            dtype=self.dtype_policy,
+            name="feed_forward",
         )
         return self._with_norm(layer, shape)
 

@@ -2,15 +2,17 @@
 
 import io
 import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from tf_transformer import files
-from tf_transformer.backend import keras_internals
+from tf_transformer.backend import keras_internals, lora
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
+from tf_transformer.model import copies
 from tf_transformer.model.transformer import Transformer
 from tf_transformer.model_directory import CONFIG, WEIGHTS, Description
 
@@ -25,10 +27,10 @@ def save_model(
     float16: bool = False,
     replace: bool = False,
 ) -> None:
-    """Writes a model directory, whole or not at all. `float16` halves its size."""
-    if model.compiled:  # Keras would write the optimiser's weights too.
-        model.check_ids()
-        model = float32_copy(model)
+    """Writes a model directory, whole or not at all. `float16` halves its size.
+
+    The model is one from `copies`: Keras would write a compiled one's optimiser too.
+    """
     # Made in memory, because HDF5 crashes the process when a write to disk fails.
     weights = keras_internals.weights_file(model)
     weights = _halved(weights) if float16 else weights
@@ -42,7 +44,7 @@ def save_model(
 def load_model(directory: Path) -> tuple[Transformer, Description]:
     """The model in `directory`, computing in float32 whatever it was trained in."""
     description = Description.read(directory)
-    model = float32_model(description.config)
+    model = copies.new_model(description.config, description.subclass)
     try:
         if _count_arrays(directory / WEIGHTS) != len(model.weights):
             raise ValueError  # Keras passes over weights that it has no place for.
@@ -55,16 +57,21 @@ def load_model(directory: Path) -> tuple[Transformer, Description]:
     return model, description
 
 
-def float32_model(config: TransformerConfig) -> Transformer:
-    """Its name is fixed because Keras stores it, and equal weights should give equal files."""
-    return Transformer(config, dtype="float32", name="transformer")
+def checkpoint_weights(model: Transformer, path: Path) -> list[np.ndarray]:
+    """What a run's checkpoint holds for `model.set_weights`, with any LoRA merged."""
+    with np.load(path) as archive:
+        return [lora.merged(archive, f"model/{name}") for name in model.named_weights()]
 
 
-def float32_copy(model: Transformer) -> Transformer:
-    """The same weights on one device, without an optimiser."""
-    copy = float32_model(model.config)
-    copy.set_weights(model.get_weights())
-    return copy
+def mean(each: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """The mean of several models' weights, of which one set at a time is in memory."""
+    sums: list[np.ndarray] = []
+    count = 0
+    for weights in each:
+        sums, count = sums or [np.zeros(weight.shape) for weight in weights], count + 1
+        for total, weight in zip(sums, weights, strict=True):
+            total += weight
+    return [(total / count).astype(np.float32) for total in sums]
 
 
 def _refuse_edited_settings(directory: Path, config: TransformerConfig) -> None:

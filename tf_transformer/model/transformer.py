@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, Self
 import keras
 from keras import ops
 
-from tf_transformer.backend import Tensor
+from tf_transformer import files
+from tf_transformer.backend import Tensor, lora
 from tf_transformer.backend.batches import IdLimits
 from tf_transformer.backend.trainer import Trainer
-from tf_transformer.config import TransformerConfig
+from tf_transformer.config import TrainingConfig, TransformerConfig
+from tf_transformer.errors import UserError
 from tf_transformer.layers import DecoderLayer, EncoderLayer, KeyValue, PositionalEmbedding
 from tf_transformer.layers.basic import NORMS
 from tf_transformer.layers.masks import Mask, Segments, positions_in
@@ -70,10 +72,12 @@ class Transformer(Trainer):
             name="embedding",
         )
         self.encoder_layers = [
-            EncoderLayer(**settings, name=f"encoder_{n}") for n in range(config.num_encoder_layers)
+            self.make_encoder_layer(**settings, name=f"encoder_{n}")
+            for n in range(config.num_encoder_layers)
         ]
         self.decoder_layers = [
-            DecoderLayer(**settings, name=f"decoder_{n}") for n in range(config.num_decoder_layers)
+            self.make_decoder_layer(**settings, name=f"decoder_{n}")
+            for n in range(config.num_decoder_layers)
         ]
         self.encoder_norm, self.decoder_norm = (
             NORMS[config.norm](epsilon=config.layer_norm_epsilon, dtype=policy, name=name)
@@ -88,7 +92,16 @@ class Transformer(Trainer):
             else None
             for name, causal in (("encoder_positions", False), ("decoder_positions", True))
         )
+        self.lora_rank: int | None = None
         self.build()
+
+    def make_encoder_layer(self, **settings: Any) -> EncoderLayer:
+        """Override it to use a subclass of `EncoderLayer`."""
+        return EncoderLayer(**settings)
+
+    def make_decoder_layer(self, **settings: Any) -> DecoderLayer:
+        """Override it to use a subclass of `DecoderLayer`."""
+        return DecoderLayer(**settings)
 
     def build(self, input_shape: Any = None) -> None:
         """The config fixes every weight's shape, so a model is built from the start."""
@@ -124,17 +137,26 @@ class Transformer(Trainer):
         self, source_ids: Tensor, segments: Tensor | None = None, training: bool = False
     ) -> Memory:
         """Encodes [batch, source_length] ids. Without `segments`, padding comes last in a row."""
-        if segments is None:
-            mask, positions = ops.not_equal(source_ids, self.config.pad_id), None
-        else:
-            mask, positions = Segments(segments, segments), positions_in(segments)
+        x = self.encoder_states(source_ids, segments, training)
+        projected = [layer.cross_attention.project(x) for layer in self.decoder_layers]
+        return Memory(projected, self._source_mask(source_ids, segments))
+
+    def encoder_states(
+        self, source_ids: Tensor, segments: Tensor | None = None, training: bool | None = None
+    ) -> Tensor:
+        """The encoder's output, [batch, source_length, d_model]."""
+        mask = self._source_mask(source_ids, segments)
+        positions = None if segments is None else positions_in(segments)
         x = self.embedding(source_ids, positions, training=training)
         bias = self.encoder_positions and self.encoder_positions.by_offset()
         for layer in self.encoder_layers:
             x = layer(x, attention_mask=mask, training=training, **given(relative_bias=bias))
-        if self.encoder_norm is not None:
-            x = self.encoder_norm(x, training=training)
-        return Memory([layer.cross_attention.project(x) for layer in self.decoder_layers], mask)
+        return x if self.encoder_norm is None else self.encoder_norm(x, training=training)
+
+    def _source_mask(self, source_ids: Tensor, segments: Tensor | None) -> Mask:
+        if segments is None:
+            return ops.not_equal(source_ids, self.config.pad_id)
+        return Segments(segments, segments)
 
     def decode(
         self,
@@ -184,6 +206,26 @@ class Transformer(Trainer):
             optimizer = optimizer or paper_optimizer(self.config.d_model)
         super().compile(optimizer, loss or SmoothedCrossEntropy(), **options)
 
+    def enable_lora(self, rank: int) -> None:
+        """Freezes the weights, and learns a change of this rank to each of the layers' matrices.
+
+        Saving and exporting merge the two.
+        """
+        TrainingConfig(lora_rank=rank)
+        if self.lora_rank or self.compiled:
+            raise UserError("Call enable_lora once, and before compile.")
+        self.build_lazy_layers()
+        with self.distribute_strategy.scope():
+            lora.enable(self, rank)
+        self.lora_rank = rank
+
+    @classmethod
+    def load(cls, path: files.PathLike, target_lang: str | None = None) -> "Transformer":
+        """The model of a run, a checkpoint, a model directory or a Hub id, in its stored class."""
+        from tf_transformer.translator import Translator
+
+        return Translator.load(path, target_lang).model
+
     def empty_cache(self, batch_size: Tensor) -> list[KeyValue]:
         """The cache before the first step of decoding."""
         return [layer.self_attention.empty_cache(batch_size) for layer in self.decoder_layers]
@@ -197,13 +239,21 @@ class Transformer(Trainer):
 
     def get_config(self) -> dict[str, Any]:
         frozen = [name for name, weight in self.named_weights().items() if not weight.trainable]
-        return super().get_config() | {"config": self.config.to_dict(), "frozen": frozen}
+        own = {"config": self.config.to_dict(), "frozen": frozen}
+        return super().get_config() | own | given(lora_rank=self.lora_rank)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         arguments = config | {"config": TransformerConfig.from_dict(config["config"])}
-        frozen: Any = arguments.pop("frozen")
+        frozen: Any = arguments.pop("frozen", ())
+        rank: Any = arguments.pop("lora_rank", None)
         model = cls(**arguments)
+        model.build_lazy_layers()
+        if rank:
+            model.enable_lora(rank)
         for name, weight in model.named_weights().items():
-            weight.trainable = name not in frozen  # Or the optimiser's state would not fit.
+            if name in frozen:  # Or the optimiser's state would not fit.
+                weight.trainable = False
+            elif "frozen" in config:
+                weight.trainable = True
         return model

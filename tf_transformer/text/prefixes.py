@@ -1,11 +1,14 @@
 """What goes before a source to tell a model what to write.
 
-It is `translate English to German:` for T5, `<2de>` for MADLAD-400 and `>>deu<<` for OPUS-MT.
+It is `translate English to German:` for T5, `<2de>` for MADLAD-400, and a tag such as `>>de<<` for
+OPUS-MT and for our own models.
 """
 
 import dataclasses
 import functools
 import re
+
+TAG = re.compile(r">>([A-Za-z0-9_-]{1,30})<<")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,8 +31,3 @@ class Prefixes:
         """Matches the prefix of a language, in Python and in TensorFlow."""
         longest_first = sorted(self.by_language.values(), key=len, reverse=True)
         return "|".join(map(re.escape, longest_first))
-
-    def split(self, text: str) -> tuple[str, str]:
-        """The language's prefix that `text` begins with, if any, and the rest."""
-        found = re.match(self.pattern, text)
-        return (found[0], text[found.end() :]) if found else ("", text)

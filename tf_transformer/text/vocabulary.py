@@ -1,5 +1,6 @@
 """The shared subword vocabulary: SentencePiece BPE with byte fallback."""
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -7,7 +8,7 @@ import io
 import random
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -16,7 +17,8 @@ import sentencepiece
 from tf_transformer import files
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
-from tf_transformer.text.prefixes import Prefixes
+from tf_transformer.text.pairs import as_pairs
+from tf_transformer.text.prefixes import TAG, Prefixes
 
 FILE = "vocabulary.model"
 SAMPLE_SIZE = 1_000_000
@@ -24,6 +26,7 @@ SPACE = "\u2581"  # As a piece spells it.
 UNKNOWN_MARK = "\u2047"  # What the unknown piece decodes to.
 _UNKNOWN_ID = 1
 _LONGEST_PREFIX = 32  # Pieces. It goes before every part of a sentence that has to be cut.
+_TAGGED = 0.9  # The share of sources from which on a corpus is one with tags.
 _LONGEST_SAMPLE = 4096  # Bytes. SentencePiece learns nothing more from longer lines.
 
 Item = TypeVar("Item")
@@ -38,13 +41,15 @@ class Vocabulary:
     """
 
     LAYOUT: dict[str, Any] = {"source": FILE, "target": FILE, "ids": None}  # In a model directory.
-    prefixes = Prefixes()
+    prefixes = _own_prefixes = Prefixes()
 
     def __init__(self, proto: bytes, special_ids: dict[str, int] | None = None) -> None:
         """`proto` is a SentencePiece model file's content. `special_ids` overrule its own."""
         self.proto, self._special = proto, special_ids or {}
         self._processor = sentencepiece.SentencePieceProcessor()
         self._processor.LoadFromSerializedProto(proto)
+        tags = (TAG.fullmatch(piece.removeprefix(SPACE)) for piece in self.side_pieces())
+        self.prefixes = self._own_prefixes = Prefixes({tag[1]: tag[0] for tag in tags if tag})
 
     @classmethod
     def train(
@@ -55,12 +60,24 @@ class Vocabulary:
         sample_size: int = SAMPLE_SIZE,
         seed: int = 0,
     ) -> Self:
-        """Learns `size` pieces from at most `sample_size` sentences drawn from both sides."""
-        encoded = (text.encode() for pair in corpus for text in pair)
+        """Learns `size` pieces from at most `sample_size` sentences drawn from both sides.
+
+        If the sources begin with tags such as `>>fr<<`, each tag is one piece.
+        """
+        tags: collections.Counter[str] = collections.Counter()
+
+        def sentences() -> Iterator[str]:
+            for source, target in as_pairs(corpus):
+                tag = TAG.match(source)
+                tags[tag[0] if tag else ""] += 1
+                yield from (source, target)
+
+        encoded = (text.encode() for text in sentences())
         useful = (text for text in encoded if text.strip() and len(text) <= _LONGEST_SAMPLE)
         sample = reservoir(useful, sample_size, seed)
         if not sample:
             raise UserError("The corpus holds no text to learn a vocabulary from.")
+        is_tagged = tags[""] <= (1 - _TAGGED) * tags.total()
         proto = io.BytesIO()
         sentencepiece.set_min_log_level(2)  # It speaks once before it reads `minloglevel`.
         try:
@@ -70,6 +87,7 @@ class Vocabulary:
                 model_type="bpe",
                 vocab_size=size,
                 byte_fallback=True,
+                user_defined_symbols=[SPACE + tag for tag in sorted(tags) if tag and is_tagged],
                 character_coverage=0.9999,
                 # The default, NFKC, would rewrite the user's text: "m²" to "m2", "…" to "...".
                 normalization_rule_name="identity",
@@ -114,7 +132,7 @@ class Vocabulary:
     @property
     def options(self) -> dict[str, Any]:
         """What its files do not say, where it says anything."""
-        prefixes = self.prefixes and dataclasses.asdict(self.prefixes)
+        prefixes = self.prefixes != self._own_prefixes and dataclasses.asdict(self.prefixes)
         options = {"special_ids": self._special, "prefixes": prefixes}
         return {name: value for name, value in options.items() if value}
 
@@ -126,7 +144,7 @@ class Vocabulary:
 
     def save(self, path: files.PathLike) -> None:
         if self.options or len(self.contents) > 1:
-            raise UserError("An imported vocabulary is not one file. Save its model instead.")
+            raise UserError("This vocabulary is more than one file holds. Save its model instead.")
         with files.atomic_file(path) as partial:
             partial.write_bytes(self.proto)
 
@@ -164,6 +182,9 @@ class Vocabulary:
         """The prefixes with which a source may begin, to choose its target language."""
         return frozenset(self.prefixes.by_language.values())
 
+    def has_the_pieces_of(self, other: "Vocabulary") -> bool:
+        return self.pieces(range(len(self))) == other.pieces(range(len(other)))
+
     def check_fits(self, config: TransformerConfig) -> None:
         """Refuses a model that was not made for this vocabulary."""
         for name, value in ({"vocab_size": len(self)} | self.special_ids).items():
@@ -179,9 +200,26 @@ class Vocabulary:
                 f"max_length={config.max_length} it may have {most}."
             )
 
+    @property
+    def takes_tags(self) -> bool:
+        """Whether its prefixes are all pieces like `>>fr<<`, so that each line may have its own."""
+        return bool(self.tags) and all(map(TAG.fullmatch, self.tags))
+
+    @property
+    def tag_pattern(self) -> str:
+        """Matches what a source may begin with to choose its target, in Python and TensorFlow.
+
+        Where a corpus had tags that did not become single pieces, their brackets did.
+        """
+        if self.prefixes or len(self.contents) > 1:
+            return self.prefixes.pattern
+        brackets = map(self._processor.piece_to_id, (f"{SPACE}>>", "<<"))
+        return "" if self.unknown_id in brackets else TAG.pattern
+
     def split_tag(self, text: str) -> tuple[str, str]:
-        """The one of `tags` that `text` begins with, if any, and the rest."""
-        return self.prefixes.split(text)
+        """The tag that `text` begins with, if any, and the rest."""
+        found = re.match(self.tag_pattern, text)
+        return (found[0], text[found.end() :]) if found else ("", text)
 
     def encode(self, text: str, *, target: bool = False) -> list[int]:
         """The ids of `text`, without start or end.
@@ -191,7 +229,7 @@ class Vocabulary:
         """
         if target or not self.prefixes:
             return self._encode(text, target)
-        own, rest = self.prefixes.split(text)
+        own, rest = self.split_tag(text)
         ids = self._encode(rest, target)
         return ids and self.prefix_ids(own or self.prefixes.default) + ids
 

@@ -1,3 +1,1 @@
 """A run from start to end: `model.fit`, plus all that keeps it from being lost."""
-
-import tf_transformer.quiet_start

@@ -9,12 +9,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import keras
 import numpy as np
 
 from tf_transformer import files
 from tf_transformer.errors import UserError
-from tf_transformer.model import Transformer
+from tf_transformer.model import Transformer, storage
 
 logger = logging.getLogger(__name__)
 
@@ -90,14 +89,9 @@ class Checkpoints:
     def average_into(self, model: Transformer, steps: Sequence[int]) -> list[int]:
         """Gives `model` the mean weights of those `steps` that are there, and returns these."""
         steps = [step for step in steps if self.path(step).exists() and self._is_whole(step)]
-        variables = dict(_model_variables(model))
-        sums = {name: np.zeros(variable.shape) for name, variable in variables.items()}
-        for step in steps:
-            with np.load(self.path(step)) as archive:
-                for name in sums:
-                    sums[name] += archive[name]
-        for name, variable in variables.items() if steps else ():
-            variable.assign((sums[name] / len(steps)).astype(np.float32))
+        if steps:
+            each = (storage.checkpoint_weights(model, self.path(step)) for step in steps)
+            model.set_weights(storage.mean(each))
         return steps
 
     def _is_whole(self, step: int) -> bool:
@@ -133,13 +127,9 @@ def load(model: Transformer, file: IO[bytes]) -> RunState:
         return RunState(**json.loads(archive[_STATE].tobytes()))
 
 
-def _model_variables(model: Transformer) -> Iterator[tuple[str, keras.Variable]]:
+def _variables(model: Transformer) -> Iterator[tuple[str, Any]]:
     for name, variable in model.named_weights().items():
         yield f"model/{name}", variable
-
-
-def _variables(model: Transformer) -> Iterator[tuple[str, Any]]:
-    yield from _model_variables(model)
     optimizer: Any = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     for variable in optimizer.variables:
         yield "optimizer/" + variable.name.removeprefix(f"{model.name}_"), variable

@@ -70,8 +70,9 @@ class Reporter:
         if self._bar.disable:
             logger.info(f"step {record['step']:,}: {_status(record, seconds_left)}")
         if "bleu" in record:
+            each = [f"{key[5:]} {bleu:.2f}, " for key, bleu in record.items() if key[:5] == "bleu_"]
             logger.info(
-                f"step {record['step']:,}: validation BLEU {record['bleu']:.2f}, "
+                f"step {record['step']:,}: validation BLEU {record['bleu']:.2f}, {''.join(each)}"
                 f"loss {record['validation_loss']:.3f}"
             )
 

@@ -5,7 +5,7 @@ import io
 import json
 import logging
 import signal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -21,18 +21,20 @@ from tf_transformer.data.updates import Updates
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
 from tf_transformer.formats import layout
-from tf_transformer.model import Transformer, float16, storage
+from tf_transformer.model import Transformer, copies, float16, storage
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model_directory import CONFIG, WEIGHTS, sha256
 from tf_transformer.training import checkpoints, costs, schedule, trial
 from tf_transformer.training.checkpoints import RunState
 from tf_transformer.training.cluster import Cluster, choose_lanes, make_strategy
-from tf_transformer.training.plan import Plan, Text, agree_on_description, read_text
+from tf_transformer.training.identity import agree_on_description
+from tf_transformer.training.plan import Plan
 from tf_transformer.training.profiler import Profiler
 from tf_transformer.training.reporting import Reporter
 from tf_transformer.training.run_directory import RunDirectory
 from tf_transformer.training.supervisor import Chief, Supervisor
-from tf_transformer.training.validation import Validator
+from tf_transformer.training.text import Text, read_text
+from tf_transformer.training.validation import Validator, name_of
 
 logger = logging.getLogger(__name__)
 
@@ -55,11 +57,10 @@ def train(plan: Plan) -> dict[str, Any]:
         devices.warn_of_new_gpus()
         text = read_text(plan)
         description = agree_on_description(plan, text, run, cluster)
-        pairs: Iterable[tuple[str, str]] = text.prepared.train
-        fingerprint = text.prepared.fingerprint
+        pairs, fingerprint = text.train, text.fingerprint
         if config.augment:
-            pairs = Augmented(pairs, description.vocabulary, plan.languages, config.seed)
-            fingerprint += f" augmented {config.seed} {plan.languages}"
+            pairs = Augmented(pairs, description.vocabulary, text.languages, config.seed)
+            fingerprint += f" augmented {config.seed} {text.languages}"
         corpus = tokenize(pairs, description.vocabulary, plan.model.max_length, fingerprint)
         updates = Updates(
             corpus, description.vocabulary, config.batch_tokens, config.subword_dropout
@@ -105,7 +106,11 @@ def new_model(
     start = storage.load_model(plan.init_from)[0].get_weights() if plan.init_from else None
     keras.utils.set_random_seed(config.seed)
     with strategy.scope():
-        model = Transformer(plan.model, dtype=policy, name="transformer")
+        model = copies.new_model(plan.model, plan.subclass, policy)
+        if start:
+            model.set_weights(start)
+        if config.lora_rank:
+            model.enable_lora(config.lora_rank)
         rate = schedule.RunSchedule(config, plan.model.d_model)
         model.compile(
             schedule.make_optimizer(config, rate),
@@ -117,8 +122,6 @@ def new_model(
         )
     model.dropout_seed = config.seed
     model.build_optimizer()
-    if start:
-        model.set_weights(start)
     return model, rate
 
 
@@ -181,13 +184,17 @@ def _finish(plan: Plan, text: Text, supervisor: Supervisor) -> dict[str, Any]:
 def _test(plan: Plan, text: Text, validator: Validator) -> dict[str, Any]:
     if not text.test:
         return {}
-    found = scores.score(
-        validator.translate(text.test),
-        [[target for _, target in text.test]],
-        paper_bleu=plan.training.paper_bleu,
-        target_lang=plan.languages.target,
-    )
-    return {"test": {"data": text.test_name} | found.to_dict()}
+    each = {
+        name_of(way): scores.score(
+            validator.translate(pairs),
+            [[target for _, target in pairs]],
+            paper_bleu=plan.training.paper_bleu,
+            target_lang=way.target,
+        ).to_dict()
+        for way, pairs in text.test.items()
+    }
+    first, *others = each.values()
+    return {"test": {"data": text.test_name} | first | ({"directions": each} if others else {})}
 
 
 def _export_once(run: RunDirectory, validator: Validator) -> dict[str, str]:

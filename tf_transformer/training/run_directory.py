@@ -80,7 +80,7 @@ class RunDirectory:
         if version > FORMAT_VERSION:
             raise UserError(f"{self.path} is a newer version's run; upgrade tf_transformer.")
         # A setting that the record lacks is newer than the run, which then had its default.
-        return TransformerConfig().architecture | {"init_from": None} | stored
+        return TransformerConfig().architecture | {"init_from": None, "lora_rank": None} | stored
 
     def check_unchanged(self, identity: dict[str, Any]) -> None:
         """Refuses to resume with another `identity`. Before any checkpoint, all may change."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from tf_transformer.backend import lora
 from tf_transformer.backend.optimizers import keeps_overflowing
 from tf_transformer.backend.totals import Totals
 from tf_transformer.config import TrainingConfig
@@ -148,7 +149,7 @@ class Supervisor(keras.callbacks.Callback):
         """Scores the model as it stands, and keeps it if it is the best yet."""
 
         def on_chief() -> bytes:
-            self.chief.validator.model.set_weights(self.model.get_weights())
+            self.chief.validator.model.set_weights(lora.merged_weights(self.model))
             return np.array(self.chief.validator.validate_and_keep([self.state.step])).tobytes()
 
         return Validation(*np.frombuffer(self.cluster.from_chief(on_chief)).tolist())
@@ -221,6 +222,9 @@ class Supervisor(keras.callbacks.Callback):
 
     def _report(self, scores: dict[str, float], logs: bool) -> None:
         state, chief = self.state, self.chief
+        if scores:
+            each = chief.validator.each_direction
+            scores = scores | {f"bleu_{name}": bleu for name, bleu in each.items()}
         record = {
             "step": state.step,
             "loss": state.loss / state.tokens if state.tokens else None,  # All overflowed.

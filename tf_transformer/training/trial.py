@@ -5,6 +5,7 @@ import logging
 import tensorflow as tf
 
 from tf_transformer import files, interop
+from tf_transformer.backend import lora
 from tf_transformer.backend.keras_internals import replacing
 from tf_transformer.config import TrainingConfig
 from tf_transformer.data.dataset import epoch_seed, on_devices
@@ -67,11 +68,12 @@ def try_validation_and_export(model: Transformer, chief: Chief, config: Training
     """Validates and scores the longest sentences, and exports to a directory that is removed."""
     logger.info("Trial: validation, scoring and export.")
     validator = chief.validator
-    validator.model.set_weights(model.get_weights())
-    by_length = sorted(validator.pairs, key=lambda pair: len(pair[0]))
+    validator.model.set_weights(lora.merged_weights(model))
+    direction, pairs = next(iter(validator.sets.items()))
+    by_length = sorted(pairs, key=lambda pair: len(pair[0]))
     # The translator's batches are bounded in pieces, and this many long sentences fill one.
     pairs = [by_length[len(by_length) // 2], *by_length[-BATCH_SIZE // 4 :]]
-    validator.validate(pairs)
+    validator.validate({direction: pairs})
     references = [target for _, target in pairs]
     scores.score(references, [references], paper_bleu=config.paper_bleu)
     with files.scratch_directory(chief.run.path) as scratch:

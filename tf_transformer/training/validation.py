@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
 from tf_transformer.formats.model import ModelEngine
-from tf_transformer.model import storage
-from tf_transformer.model_directory import WEIGHTS, Description
+from tf_transformer.model import copies, storage
+from tf_transformer.model_directory import WEIGHTS, Description, Languages
+from tf_transformer.text.pairs import Pair
+from tf_transformer.training.text import Sets, flattened
 from tf_transformer.translator import Translator
 
 logger = logging.getLogger(__name__)
 
 _SETTINGS = ("config", "languages", "decoding")
-
-Pairs = Sequence[tuple[str, str]]
 
 
 class Validation(NamedTuple):
@@ -26,12 +26,27 @@ class Validation(NamedTuple):
     loss: float  # For each target piece, without smoothing: the logarithm of the perplexity.
 
 
+def translate_quietly(translator: Translator, pairs: Sequence[Pair], **options: Any) -> list[str]:
+    """A model that is still learning often runs into its cap, which is no news."""
+    translator_log = logging.getLogger(Translator.__module__)
+    translator_log.disabled = True
+    try:
+        return translator.translate([pair[0] for pair in pairs], split_sentences=False, **options)
+    finally:
+        translator_log.disabled = False
+
+
+def name_of(direction: Languages) -> str:
+    return "-".join(map(str, direction))
+
+
 class Validator:
     """Works on a float32 copy on one device, so that it is the same under every strategy."""
 
-    def __init__(self, description: Description, pairs: Pairs, model_directory: Path) -> None:
-        self.pairs = pairs
-        model = storage.float32_model(description.config)
+    def __init__(self, description: Description, sets: Sets, model_directory: Path) -> None:
+        self.sets, self._description = sets, description
+        self.each_direction: dict[str, float] = {}  # The last BLEU of each, if there are several.
+        model = copies.new_model(description.config, description.subclass)
         self.engine = ModelEngine(
             model, description.vocabulary, description.decoding, description.languages
         )
@@ -42,20 +57,22 @@ class Validator:
         if model_directory.exists():
             self._take_over()
 
-    def translate(self, pairs: Pairs) -> list[str]:
-        # A model that is still learning often runs into its cap, which is no news.
-        translator_log = logging.getLogger(Translator.__module__)
-        translator_log.disabled = True
-        try:
-            return self._translator.translate([pair[0] for pair in pairs], split_sentences=False)
-        finally:
-            translator_log.disabled = False
+    def translate(self, pairs: Sequence[Pair]) -> list[str]:
+        return translate_quietly(self._translator, pairs)
 
-    def validate(self, pairs: Pairs) -> Validation:
+    def validate(self, sets: Sets) -> Validation:
+        """BLEU is the mean of the directions'."""
+        each = {
+            name_of(way): scores.bleu(
+                self.translate(pairs), [target for _, target in pairs], target_lang=way.target
+            )
+            for way, pairs in sets.items()
+        }
+        self.each_direction = each if len(each) > 1 else {}
+        return Validation(statistics.fmean(each.values()), self._loss(flattened(sets)))
+
+    def _loss(self, pairs: Sequence[Pair]) -> float:
         vocabulary, limit = self.engine.vocabulary, self.engine.config.max_length
-        references = [target for _, target in pairs]
-        target_lang = self.engine.languages.target
-        bleu = scores.bleu(self.translate(pairs), references, target_lang=target_lang)
         lengths = [
             (len(vocabulary.encode(source)), len(vocabulary.encode(target, target=True)))
             for source, target in pairs
@@ -68,18 +85,20 @@ class Validator:
         sources, targets = zip(*(pairs[index] for index in fitting), strict=True)
         losses = [-(score or 0) for score in self._translator.score(sources, targets)]
         mean_length = statistics.fmean(lengths[index][1] + 1 for index in fitting)
-        return Validation(bleu, statistics.fmean(losses) / mean_length)
+        return statistics.fmean(losses) / mean_length
 
     def validate_and_keep(self, steps: Sequence[int]) -> Validation:
         """Scores the copy, which holds the mean of `steps`, and keeps it if it is the best yet.
 
         The score is written with the model, so the two agree whenever the run is killed.
         """
-        result = self.validate(self.pairs)
+        result = self.validate(self.sets)
         kept = self.kept
         if not kept or (result.bleu, -result.loss) > (kept["bleu"], -kept["loss"]):
-            training = {"steps": list(steps), **result._asdict()}
-            description = dataclasses.replace(self.engine.description, training=training)
+            training: dict[str, Any] = {"steps": list(steps), **result._asdict()}
+            if self.each_direction:
+                training["directions"] = self.each_direction
+            description = dataclasses.replace(self._description, training=training)
             storage.save_model(self.model, description, self._directory, replace=True)
             self.kept = training
         return result

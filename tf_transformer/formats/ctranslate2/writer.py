@@ -12,7 +12,7 @@ from tf_transformer.formats import layout
 from tf_transformer.formats.ctranslate2.engine import ctranslate2, most_extra_length
 from tf_transformer.layers import FeedForward, GatedFeedForward, MultiHeadAttention
 from tf_transformer.layers.basic import LayerNorm
-from tf_transformer.model import Transformer
+from tf_transformer.model import Transformer, copies
 from tf_transformer.model_directory import Description
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
@@ -32,6 +32,11 @@ def write(
 ) -> None:
     config, vocabulary = model.config, description.vocabulary
     check_expressible(config)
+    if copies.plain_copy(model) is None:
+        raise UserError(
+            f"CTranslate2 has layers of its own, and cannot express what this "
+            f"{type(model).__name__} changes in ours; use saved_model or tflite."
+        )
     spec = ctranslate2.specs.TransformerSpec.from_config(
         (config.num_encoder_layers, config.num_decoder_layers),
         config.num_heads,

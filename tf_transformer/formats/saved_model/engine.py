@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-import tf_transformer.quiet_start
-
 import tensorflow as tf
-import tensorflow_text  # noqa: F401  Registers the tokeniser's ops.
 
 from tf_transformer import runtime
+from tf_transformer.backend import text_ops  # noqa: F401  Registers the tokeniser's ops.
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.formats import layout
@@ -59,7 +57,9 @@ class SavedModelEngine(Engine):
         prefixes = self.vocabulary.prefixes
         if prefixes.default == self._built_in_prefix:
             return sources
-        return [s if prefixes.split(s)[0] else f"{prefixes.default} {s}" for s in sources]
+        return [
+            s if self.vocabulary.split_tag(s)[0] else f"{prefixes.default} {s}" for s in sources
+        ]
 
     def _call(self, signature: str, **inputs: Sequence[str]) -> dict[str, list]:
         tensors = {name: tf.constant(list(texts), tf.string) for name, texts in inputs.items()}

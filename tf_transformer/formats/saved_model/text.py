@@ -3,9 +3,9 @@
 import re
 
 import tensorflow as tf
-import tensorflow_text
 from sacremoses.corpus import NonbreakingPrefixes
 
+from tf_transformer.backend.text_ops import tensorflow_text
 from tf_transformer.text import languages, sentences
 from tf_transformer.text.vocabulary import SPACE, Vocabulary
 

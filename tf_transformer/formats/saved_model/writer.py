@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import tf_transformer.quiet_start
-
 import tensorflow as tf
 
 from tf_transformer import runtime

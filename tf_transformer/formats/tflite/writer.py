@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import tf_transformer.quiet_start
-
 import tensorflow as tf
 
 import tf_transformer.formats.tflite.engine  # noqa: F401  Without LiteRT, fail before converting.

@@ -1,0 +1,71 @@
+"""What makes a run this run and no other, and the vocabulary that follows from it."""
+
+import hashlib
+import json
+import logging
+
+from tf_transformer import files
+from tf_transformer.errors import UserError
+from tf_transformer.formats import targets
+from tf_transformer.model_directory import WEIGHTS, Description, sha256
+from tf_transformer.text.vocabulary import Vocabulary
+from tf_transformer.training.cluster import Cluster
+from tf_transformer.training.plan import Plan
+from tf_transformer.training.run_directory import RunDirectory
+from tf_transformer.training.text import Text, flattened
+
+logger = logging.getLogger(__name__)
+
+
+def agree_on_description(
+    plan: Plan, text: Text, run: RunDirectory, cluster: Cluster
+) -> Description:
+    """Checks the plan against the run so far, and gives all workers the run's vocabulary."""
+    validation = flattened(text.validation)
+    identity = plan.model.architecture | {
+        "optimizer": plan.training.optimizer,
+        "lora_rank": plan.training.lora_rank,
+        "init_from": plan.init_from
+        and f"weights with digest {sha256(plan.init_from / WEIGHTS)[:16]}",
+        "corpus": _summary(text.size, "pairs", text.fingerprint),
+        "validation_set": _summary(len(validation), "pairs", json.dumps(validation)),
+    }
+    if plan.training.augment:
+        identity["corpus"] = f"{identity['corpus']}, augmented with seed {plan.training.seed}"
+    if plan.vocabulary and plan.vocabulary.prefixes:
+        identity["prefix"] = repr(plan.vocabulary.prefixes.default)
+    if not any(plan.eval_data):
+        identity["seed"] = plan.training.seed  # It draws the validation set.
+    ours = json.dumps([identity, plan.model.to_dict(), plan.training.to_dict()]).encode()
+    differs = cluster.from_chief(lambda: ours) != ours
+    if cluster.sum([differs])[0]:
+        raise UserError("The workers differ in their flags or data; give them all the same.")
+
+    def on_chief() -> bytes:
+        run.check_unchanged(identity)
+        stored = run.stored_identity()
+        vocabulary = plan.vocabulary
+        if not vocabulary and run.vocabulary.exists() and identity.items() <= stored.items():
+            vocabulary = Vocabulary.load(run.vocabulary)
+        if not vocabulary:
+            logger.info(f"Learning a vocabulary of {plan.model.vocab_size:,} pieces.")
+            vocabulary = Vocabulary.train(text.train, plan.model.vocab_size)
+        pieces = vocabulary.pieces(range(len(vocabulary)))
+        whole = identity | {"vocabulary": _summary(len(pieces), "pieces", json.dumps(pieces))}
+        run.check_unchanged(whole)
+        if whole != stored:
+            run.vocabulary.unlink(missing_ok=True)  # A kill must not leave it under a new record.
+        run.record(whole)
+        if not plan.init_from:
+            vocabulary.save(run.vocabulary)
+        files.write_text(run.flags, plan.flagfile)
+        return b"" if plan.vocabulary else vocabulary.proto
+
+    learned = cluster.from_chief(on_chief)
+    vocabulary = plan.vocabulary or Vocabulary(learned)
+    whole = Description(plan.model, vocabulary, text.languages, plan.decoding, {}, plan.subclass)
+    return targets.with_language(whole, text.languages.target, "") if text.is_tagged else whole
+
+
+def _summary(count: int, things: str, content: str) -> str:
+    return f"{count} {things} with digest {hashlib.sha256(content.encode()).hexdigest()[:16]}"
