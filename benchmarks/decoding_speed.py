@@ -26,9 +26,7 @@ from reporting import ROOT, print_header, print_machine, print_row
 import tf_transformer as tft
 from tf_transformer import interop, runtime
 from tf_transformer.evaluation.scores import bleu
-from tf_transformer.formats import layout
 from tf_transformer.model_directory import Description
-from tf_transformer.text.shortlist import Shortlist
 
 BASE = "google-t5/t5-small"
 EXPORTS = {
@@ -36,6 +34,7 @@ EXPORTS = {
     "TFLite float32": ("tflite", None),
     "TFLite int8": ("tflite", "int8"),
     "TFLite int8, shortlist": ("tflite", "int8"),
+    "TFLite int8, fixed shapes": ("tflite", "int8"),
     "CTranslate2 float32": ("ctranslate2", None),
     "CTranslate2 int8": ("ctranslate2", "int8"),
     "CTranslate2 int8, shortlist": ("ctranslate2", "int8"),
@@ -88,15 +87,11 @@ def make_exports(
     paths = {name: home / name.replace(" ", "") for name in names}
     for name in names:
         if not paths[name].exists():
-            shortlist = pairs if name == "TFLite int8, shortlist" else None
-            format, quantize = EXPORTS[name]
-            interop.export(model, format, paths[name], quantize, shortlist=shortlist)
-    # CTranslate2 gets the very same shortlist, as its vocabulary map.
-    shortlist = Shortlist.load(paths["TFLite int8, shortlist"] / layout.SHORTLIST)
-    pieces = Description.read(model).vocabulary.pieces
-    lines = ["\t" + " ".join(pieces(shortlist.always))]
-    lines += [f"{pieces(row)[0]}\t{' '.join(set(pieces(row)))}" for row in shortlist.translations]
-    (paths["CTranslate2 int8, shortlist"] / "vmap.txt").write_text("\n".join(lines) + "\n", "utf-8")
+            shortlist = pairs if name.endswith("shortlist") else None
+            (format, quantize), fixed = EXPORTS[name], name.endswith("fixed shapes")
+            interop.export(
+                model, format, paths[name], quantize, shortlist=shortlist, fixed_shapes=fixed
+            )
     return paths
 
 
@@ -161,9 +156,7 @@ def base(
     with contextlib.ExitStack() as stack:
         contestants = paths | {"transformers": model}
         workers = {name: start(name, path, stack, prefix) for name, path in contestants.items()}
-        # The first of CTranslate2's ways gives one sentence all cores.
-        singly = {name: its[:1] for name, its in workers.items()}
-        one = race(singly, sources[:4], [1], rounds, trial=sources[:1])
+        one = race(workers, sources[:4], [1], rounds, trial=sources[:1])
         many = race(workers, sources, [32], rounds, trial=sources[:16])
         scored = f"BLEU on {len(sources)}"
         print_header("t5-small, tokens/s", "1 sentence", "32 sentences", scored)
@@ -171,10 +164,15 @@ def base(
             score = bleu(many[name].answer["texts"], references)
             print_row(name, f"{rate(one[name]):.0f}", f"{rate(many[name]):.0f}", f"{score:.1f}")
 
-        names = ("SavedModel", "CTranslate2 float32", "TFLite int8", "CTranslate2 int8")
-        singly, lengths = {name: singly[name] for name in names}, (25, 50, 100)
+        names = (
+            "SavedModel",
+            "CTranslate2 float32",
+            "TFLite int8, fixed shapes",
+            "CTranslate2 int8",
+        )
+        some, lengths = {name: workers[name] for name in names}, (25, 50, 100)
         chosen = (min(news, key=lambda pair: abs(tokens(pair[1]) - n))[0] for n in lengths)
-        growth = [race(singly, [source], [1], 1) for source in chosen]
+        growth = [race(some, [source], [1], 1) for source in chosen]
         print_header("t5-small, one sentence, ms a token", *(f"about {n} tokens" for n in lengths))
         for name in names:
             print_row(name, *(f"{1e3 / rate(result[name]):.1f}" for result in growth))

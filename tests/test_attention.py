@@ -1,19 +1,16 @@
-import shutil
 from xml.etree import ElementTree
 
 import equations
 import matplotlib.image
 import numpy as np
 import pytest
+from commands import BROWSER
 from formats.random_models import random_engine
 
 import tf_transformer as tft
 from tf_transformer.attention import AttentionMap, AttentionView
 from tf_transformer.cli import main
 
-BROWSER = next(
-    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-)
 AWKWARD = ["</script>", "<b>&amp;", "$x^$", "SECTIONS", '"\\', "<img src=x onerror=alert(1)>"]
 
 

@@ -16,6 +16,7 @@ from tf_transformer.text.vocabulary import Vocabulary
 FORMAT_VERSION = 2  # It adds `subclass`. What needs none is still written as version 1.
 CONFIG = "config.json"
 WEIGHTS = "model.weights.h5"
+CARD = "README.md"  # Its credit and licence. It has no checksum, because users write it.
 
 
 class Languages(NamedTuple):
@@ -42,6 +43,7 @@ class Description:
     decoding: DecodingConfig = DecodingConfig()
     training: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its step and scores.
     subclass: Subclass | None = None
+    card: bytes = b""
 
     def write(self, directory: Path, *checked: str) -> None:
         """Writes into `directory`, with checksums of the files named in `checked`."""
@@ -58,6 +60,8 @@ class Description:
             "vocabulary": self.vocabulary.LAYOUT | self.vocabulary.options,
             "sha256": {name: sha256(directory / name) for name in checked},
         }
+        if self.card:
+            (directory / CARD).write_bytes(self.card)
         if self.subclass:
             content["subclass"] = self.subclass._asdict()
         (directory / CONFIG).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
@@ -97,7 +101,8 @@ class Description:
         if prefixes:
             vocabulary = vocabulary.with_prefixes(prefixes)
         vocabulary.check_fits(config)
-        return cls(config, vocabulary, languages, decoding, training, subclass)
+        card = (directory / CARD).read_bytes() if (directory / CARD).is_file() else b""
+        return cls(config, vocabulary, languages, decoding, training, subclass, card)
 
 
 def find(path: files.PathLike) -> Path:

@@ -34,6 +34,8 @@ def ctranslate2(model: str, prefix: str, use_vmap: bool, **settings: Any) -> Tra
     translator = ctranslate2.Translator(model, device="auto", **settings)
 
     def translate(sentences: list[str], batch_size: int) -> list[str]:
+        if batch_size == 1 < len(sentences):  # One after the other, as single requests come.
+            return [text for sentence in sentences for text in translate([sentence], 1)]
         results = translator.translate_batch(  # It sorts by length itself.
             pieces.encode([prefix + text for text in sentences], out_type=str, num_threads=1),
             max_batch_size=min(batch_size, -(-len(sentences) // translator.num_translators)),

@@ -31,11 +31,17 @@ def source(real_model):
 
 @pytest.fixture(scope="session")
 def exported(source, tmp_path_factory):
-    """exported(name, format, quantize) is the report of that export, made once."""
+    """exported(name, format, quantize) is the report of that export, made once.
+
+    The format "fixed" is TFLite with fixed shapes.
+    """
 
     @functools.cache
     def export(name, format, quantize):
-        return interop.export(source(name), format, tmp_path_factory.mktemp(format), quantize)
+        output = tmp_path_factory.mktemp(format)
+        if format == "fixed":
+            return interop.export(source(name), "tflite", output, quantize, fixed_shapes=True)
+        return interop.export(source(name), format, output, quantize)
 
     return lambda name, format, quantize=None: export(name, format, quantize)
 

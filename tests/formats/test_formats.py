@@ -13,13 +13,15 @@ from tf_transformer.evaluation.scores import bleu
 from tf_transformer.interop import FORMATS, export
 from tf_transformer.text.lines import clean
 
+EXPORTS = (*FORMATS, "fixed")
 pytestmark = pytest.mark.slow
-every_format = pytest.mark.parametrize("format", FORMATS)
+every_format = pytest.mark.parametrize("format", EXPORTS)
 both_norms = pytest.mark.parametrize("name", ["pre_norm", "post_norm"])
 
 WEIGHTS = {
     "saved_model": "variables/variables.data-00000-of-00001",
     "tflite": "model.tflite",
+    "fixed": "model.tflite",
     "ctranslate2": "model.bin",
 }
 
@@ -59,7 +61,8 @@ def test_scores_of_pairs_equal_the_models(source, loaded, name, format):
     ("name", "format"),
     [
         *[("additive", "saved_model"), ("additive", "tflite"), ("learned", "ctranslate2")],
-        *[(name, format) for name in ("relative", "rotary") for format in FORMATS],
+        *[(name, format) for name in ("relative", "rotary") for format in EXPORTS],
+        ("additive", "fixed"),
     ],
 )
 def test_the_papers_alternatives_export(source, loaded, name, format):
@@ -80,7 +83,7 @@ def test_ctranslate2_refuses_an_alternative_by_name(tmp_path, setting):
         export(random_engine(**setting), "ctranslate2", tmp_path / "export")
 
 
-@pytest.mark.parametrize("format", ["saved_model", "tflite"])
+@pytest.mark.parametrize("format", ["saved_model", "tflite", "fixed"])
 def test_n_best_lists_equal_the_models(source, loaded, format):
     decoding = source("post_norm").decoding.replace(n_best=2)
     expected = source("post_norm").translate(SENTENCES, decoding)
@@ -109,6 +112,12 @@ def test_the_description_travels_with_the_export(source, loaded, format):
     model, engine = source("pre_norm"), loaded("pre_norm", format)
     assert (engine.config, engine.decoding) == (model.config, model.decoding)
     assert (engine.languages, engine.vocabulary.proto) == (("en", "de"), model.vocabulary.proto)
+
+
+@every_format
+def test_the_card_travels_with_the_export(real_model, exported, format):
+    [card] = exported("real", format).path.rglob("README.md")
+    assert card.read_bytes() == (real_model / "README.md").read_bytes()
 
 
 @every_format

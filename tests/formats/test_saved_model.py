@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from formats.random_models import random_engine
+from formats.random_models import SENTENCES, random_engine
 from tensorflow.core.protobuf import saved_model_pb2
 
 from tf_transformer import Translator, UserError, formats, interop
 from tf_transformer.formats.saved_model import allowed_ops
 from tf_transformer.formats.saved_model.writer import MOST_SENTENCES
+from tf_transformer.text.lines import clean
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +36,7 @@ def test_it_works_as_the_server_uses_it(source, exported):
     expected = [found[0] for found in model.translate(seen["sources"], model.decoding)]
     assert seen["translations"] == [one.text for one in expected]
     assert seen["scores"] == pytest.approx([one.score for one in expected], abs=1e-4)
-    assert set(seen["warmed_up"]) == {"serving_default", "n_best", "paragraphs", "score"}
+    assert set(seen["warmed_up"]) == {"serving_default", "n_best", "paragraphs", "search", "score"}
 
 
 def test_signatures_keep_the_contract(exported):
@@ -107,6 +108,24 @@ def test_paragraphs_are_translated_as_translator_does(loaded):
     assert [text.decode() for text in found["translation"][:3]] == [one.text for one in expected]
     assert found["score"][:3] == pytest.approx([one.score for one in expected], abs=1e-4)
     assert found["truncated"] == [False, False, False, True]
+
+
+def test_each_request_of_a_batch_chooses_its_beam_and_alternatives(source, loaded):
+    model, texts = source("post_norm"), [*SENTENCES[:3], " ", SENTENCES[4]]
+    found = loaded("post_norm", "saved_model")._loaded.signatures["search"](
+        text=tf.constant(texts),
+        beam_size=tf.constant([1, 5, 5, 2, 1000]),
+        n_best=tf.constant([3, 4, 2, 2, -1]),
+    )
+    assert found["count"].numpy().tolist() == [1, 4, 2, 1, 1]
+    assert found["translation"].shape == (5, 8) and found["translation"][3, 0] == b""
+    for row, beam_size, n_best in ((0, 1, 1), (1, 5, 4), (2, 5, 2), (4, 8, 1)):
+        decoding = model.decoding.replace(beam_size=beam_size, n_best=n_best)
+        [expected] = model.translate([texts[row]], decoding)
+        written = [text.decode() for text in found["translation"][row].numpy()]
+        assert written == [clean(one.text) for one in expected] + [""] * (8 - n_best)
+        scores = found["score"][row, :n_best].numpy()
+        assert scores == pytest.approx([one.score for one in expected], abs=1e-3)
 
 
 def test_untidy_input_is_translated_as_tidy_input(loaded):

@@ -115,7 +115,7 @@ def test_a_shortlist_limits_each_sentence_to_its_own_pieces(source, tmp_path, mo
         assert translation.text == model.vocabulary.decode(output)
     expected = model.score(SENTENCES, SENTENCES[::-1])
     assert engine.score(SENTENCES, SENTENCES[::-1]) == pytest.approx(expected, abs=1e-3)
-    with pytest.raises(UserError, match="Only a TFLite export takes a shortlist"):
+    with pytest.raises(UserError, match="Only a TFLite export .* takes a shortlist"):
         interop.export(model, "saved_model", tmp_path / "y", shortlist=pairs)
 
 

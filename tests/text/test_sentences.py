@@ -10,6 +10,7 @@ CASES = [
     ("en", "A dog runs. |A cat sleeps! |Why? |Nobody knows"),
     ("en", "Dr. Smith paid $3.50 on Jan. 3. |He left at 5 p.m. on foot."),
     ("en", "J. K. Rowling wrote it, e.g. in cafes. |No. 5 is the best."),
+    ("en", "Help me. |Tom is ill. |No. |I said no. |Where is it?"),
     ("en", "hello there. |how are you? |fine."),
     ("en", "It is called Foo.Bar in version 2.1.3 of it."),
     ("en", "Wait... what was that?"),

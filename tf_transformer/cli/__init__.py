@@ -17,7 +17,7 @@ COMMANDS = {
     "train": "train a model on parallel text, score it and export it",
     "translate": "translate text, line for line",
     "evaluate": "score a model or a file of translations",
-    "export": "write a model for TF Serving, TFLite or CTranslate2",
+    "export": "write a model for TF Serving, TFLite, CTranslate2 or the web",
     "average": "make one model of the mean weights of checkpoints",
     "prepare": "show what training would see of a corpus",
     "import": "turn a T5 or OPUS-MT model into a model directory",

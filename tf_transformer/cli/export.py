@@ -1,4 +1,4 @@
-"""Writes a model for TF Serving, TFLite or CTranslate2, and checks it before it appears.
+"""Writes a model for TF Serving, TFLite, CTranslate2 or the web, and checks it before it appears.
 
 The search flags become the export's defaults. A SavedModel has them built in.
 """
@@ -8,13 +8,13 @@ from tf_transformer.cli.flags import Flags
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.corpus import Corpus, ReadingConfig
 from tf_transformer.formats import layout
-from tf_transformer.formats.exporting import FORMATS, QUANTIZATIONS, export
+from tf_transformer.formats.exporting import ALL_FORMATS, QUANTIZATIONS, export
 from tf_transformer.model_directory import Description
 
 
 def define_flags(flags: Flags) -> None:
     flags.define("model", str, None, "A run, checkpoint, model directory or Hub id.", required=True)
-    flags.define("format", str, FORMATS[0], "What to write.", choices=FORMATS)
+    flags.define("format", str, ALL_FORMATS[0], "What to write.", choices=ALL_FORMATS)
     flags.define(
         "output",
         str,
@@ -23,14 +23,15 @@ def define_flags(flags: Flags) -> None:
         required=True,
     )
     flags.define(
-        "quantize", str, None, "Smaller weights, for tflite and ctranslate2.", choices=QUANTIZATIONS
+        "quantize", str, None, "Smaller weights, for all but saved_model.", choices=QUANTIZATIONS
     )
+    flags.define("fixed_shapes", bool, False, "A tflite file for apps, browsers and GPU delegates.")
     flags.define(
         "shortlist",
         list,
         None,
-        "The model's training pairs, as for --data. From them a tflite export learns which pieces "
-        "a sentence may need, and scores no others. Repeat it for several.",
+        "The model's training pairs, as for --data. From them a tflite or ctranslate2 export "
+        "learns which pieces a sentence may need, and scores no others. Repeat it for several.",
     )
     flags.define_settings(ReadingConfig)
     others = set(DecodingConfig().to_dict()) - set(SEARCH_OPTIONS)
@@ -39,6 +40,7 @@ def define_flags(flags: Flags) -> None:
 
 def run(flags: Flags) -> None:
     options = flags.given(DecodingConfig) | {"target_lang": flags.target_lang}
+    options["fixed_shapes"] = flags.fixed_shapes
     if flags.shortlist:
         reading = flags.given(ReadingConfig)
         found = layout.locate(formats.resolve(flags.model, flags.target_lang))

@@ -75,7 +75,7 @@ def make_plan(flags: Flags) -> Plan:
         raise UserError("--init_from brings its own vocabulary; leave out --vocabulary.")
     if vocabulary and flags.was_given("vocab_size") and flags.vocab_size != len(vocabulary):
         raise UserError(f"--vocabulary has {len(vocabulary)} pieces; leave out --vocab_size.")
-    init_from = subclass = None
+    init_from = stored = None
     if flags.init_from:
         init_from = model_directory.find(formats.resolve(flags.init_from, reading.target_lang))
         run = Path(model_dir).expanduser().resolve()
@@ -93,7 +93,7 @@ def make_plan(flags: Flags) -> Plan:
         stored = targets.with_language(stored, reading.target_lang, flags.init_from, insist=False)
         model, vocabulary = stored.config.inherit(flags.given(TransformerConfig)), stored.vocabulary
         decoding = stored.decoding.replace(**flags.given(DecodingConfig) | {"seed": None})
-        reading, subclass = reading.falling_back_on(*stored.languages), stored.subclass
+        reading = reading.falling_back_on(*stored.languages)
     else:
         ids = {"vocab_size": len(vocabulary), **vocabulary.special_ids} if vocabulary else {}
         model = flags.settings(TransformerConfig, **ids)
@@ -105,7 +105,8 @@ def make_plan(flags: Flags) -> Plan:
         vocabulary=vocabulary,
         init_from=init_from,
         model=model,
-        subclass=subclass,
+        subclass=stored.subclass if stored else None,
+        card=stored.card if stored else b"",
         training=training,
         decoding=decoding,
         cleaning=cleaning,

@@ -95,6 +95,6 @@ def _needing(extra: str, file: TextFile) -> Iterator[None]:
     try:
         yield
     except ImportError:
-        raise UserError(f"{file.name} needs pip install 'tf-transformer[{extra}]'.") from None
+        raise UserError(f"{file.name} needs an extra: pip install '.[{extra}]'") from None
     except Exception as error:  # A library's errors share no base class.
         raise UserError(f"{file.name} is damaged ({error}); save it again.") from None

@@ -51,7 +51,7 @@ def beam_search(
     *,
     start_id: int,
     end_id: int,
-    beam_size: int,
+    beam_size: int | tf.Tensor,
     alpha: float,
     n_best: int = 1,
     style: str = "paper",
@@ -63,6 +63,8 @@ def beam_search(
     when `beam_size` have finished and the best of them beats every live one as it stands. It then
     leaves the batch, so it costs nothing more and no result depends on its companions. In the
     "marian" `style`, the worst of the finished has to beat the live ones.
+
+    With a tensor for `beam_size`, one graph serves any, at the cost of working out more shapes.
     """
     batch_size = tf.shape(max_lengths)[0]
     width = tf.maximum(tf.reduce_max(max_lengths), 0) + 1
@@ -73,7 +75,7 @@ def beam_search(
         max_lengths=max_lengths,
         ids=_filled((*shape, 1), start_id),
         # All hypotheses begin alike, so only the first may continue.
-        log_probabilities=tf.broadcast_to([0.0] + [NEVER] * (beam_size - 1), shape),
+        log_probabilities=tf.broadcast_to(tf.one_hot(0, beam_size, 0.0, NEVER), shape),
         parents=_filled(shape, 0),
         finished=none,
         state=state,
@@ -93,7 +95,7 @@ def beam_search(
         # At its cap, every hypothesis ends.
         ending = tf.where(ends, scores, NEVER)[:, :beam_size]
         ending = tf.where(at_cap, beams.log_probabilities + next_piece[:, :, end_id], ending)
-        enders = tf.where(at_cap, tf.range(beam_size, dtype=_INDEX), parents[:, :beam_size])
+        enders = tf.where(at_cap, tf.range(tf.cast(beam_size, _INDEX)), parents[:, :beam_size])
         filling = _filled((tf.shape(enders)[0], beam_size, width - length + 1), end_id)
         new = Hypotheses(
             tf.concat([_take(beams.ids, enders)[:, :, 1:], filling], 2),
@@ -137,11 +139,15 @@ def _best_candidates(
     so_far: tf.Tensor, next_piece: tf.Tensor, beam_size: int
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The 2 * beam_size best continuations: their log-probabilities, parents and pieces."""
-    each = min(2 * beam_size, next_piece.shape[-1])
-    scores, pieces = _top_in_chunks(next_piece, each)
+    if tf.is_tensor(beam_size):
+        scores, pieces = _top(next_piece, each := tf.minimum(2 * beam_size, next_piece.shape[-1]))
+    else:
+        scores, pieces = _top_in_chunks(
+            next_piece, each := min(2 * beam_size, next_piece.shape[-1])
+        )
     flat = (-1, beam_size * each)
     scores, best = _top(tf.reshape(so_far[:, :, None] + scores, flat), 2 * beam_size)
-    return scores, best // each, _take(tf.reshape(pieces, flat), best)
+    return scores, best // tf.cast(each, _INDEX), _take(tf.reshape(pieces, flat), best)
 
 
 def _top_in_chunks(values: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -24,17 +24,18 @@ def search(
     source_ids: tf.Tensor,
     decoding: DecodingConfig,
     n_best: tf.Tensor | None = None,  # Instead of the config's, where one graph serves several.
+    beam_size: tf.Tensor | None = None,  # Likewise.
 ) -> tuple[Hypotheses, tf.Tensor]:
     """Translates padded sources, each with its end id. Also returns each output's cap [batch]."""
-    config = model.config
+    config, beam = model.config, decoding.beam_size if beam_size is None else beam_size
     max_lengths = output_caps(model, source_ids, decoding)
     hypotheses = beam_search(
         model_step(model, decoding.no_repeat_ngram_size),
-        first_state(model, source_ids, decoding.beam_size),
+        first_state(model, source_ids, beam),
         max_lengths,
         start_id=config.start_id,
         end_id=config.end_id,
-        beam_size=decoding.beam_size,
+        beam_size=beam,
         alpha=decoding.length_penalty,
         style=decoding.beam_style,
         n_best=decoding.n_best if n_best is None else n_best,
@@ -77,13 +78,14 @@ def model_step(model: Transformer, no_repeat_ngram_size: int = 0) -> Step:
     def step(
         ids: tf.Tensor, parents: tf.Tensor, state: DecoderState
     ) -> tuple[tf.Tensor, DecoderState]:
-        itself = tf.eye(ids.shape[1], batch_shape=tf.shape(ids)[:1], dtype=tf.bool)
+        beam_size = ids.shape[1] or tf.shape(ids)[1]
+        itself = tf.eye(beam_size, batch_shape=tf.shape(ids)[:1], dtype=tf.bool)
         history = tf.concat([tf.gather(state.history, parents, batch_dims=1), itself], 2)
         position = tf.shape(ids)[2:] - 1
         logits, new = model.decode(ids[:, :, -1], position, history, state.memory, state.cache)
         cache = tf.nest.map_structure(lambda *parts: tf.concat(parts, 2), state.cache, new)
         if config.attention_window:  # What lies further back is never seen again.
-            kept = slice(-config.attention_window * ids.shape[1], None)
+            kept = slice(-config.attention_window * beam_size, None)
             cache, history = tf.nest.map_structure(lambda t: t[:, :, kept], (cache, history))
         banned = tf.reduce_sum(tf.one_hot(never, config.vocab_size, NEVER, 0.0), 0)
         banned += tf.one_hot(config.end_id, config.vocab_size, tf.where(position[0] == 0, NEVER, 0))

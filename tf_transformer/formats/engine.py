@@ -30,15 +30,19 @@ class Engine(abc.ABC):
     vocabulary: Vocabulary
     languages: Languages = Languages()
     decoding: DecodingConfig = DecodingConfig()  # What is used where the caller does not say.
+    card = b""
 
     def adopt(self, description: Description) -> None:
-        """Takes the four attributes above from a stored model's description."""
+        """Takes the attributes above from a stored model's description."""
         self.config, self.vocabulary = description.config, description.vocabulary
         self.languages, self.decoding = description.languages, description.decoding
+        self.card = description.card
 
     @property
     def description(self) -> Description:
-        return Description(self.config, self.vocabulary, self.languages, self.decoding)
+        return Description(
+            self.config, self.vocabulary, self.languages, self.decoding, card=self.card
+        )
 
     def padded_ids(self, sentences: Sequence[str], *, target: bool = False) -> np.ndarray:
         """[batch, longest] ids, each sentence with its end."""

@@ -16,7 +16,7 @@ class Ensemble:
     """What a search needs of a `Transformer`. Its memory and its cache have a part for each."""
 
     def __init__(self, models: Sequence[Transformer]) -> None:
-        self.models = models
+        self.models, self.card = models, models[0].card
         configs = [model.config for model in models]
         shortest = min(configs, key=lambda config: config.longest_output or math.inf)
         self.config = shortest.replace(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Each is a folder here, whose `writer` has `write(model, description, directory, quantize)`.
 FORMATS = ("saved_model", "tflite", "ctranslate2")
+ALL_FORMATS = (*FORMATS, "web")  # That is a TFLite export with a page, and needs npm.
 QUANTIZATIONS = ("int8", "float16")
 
 
@@ -47,6 +48,7 @@ def export(
     output: files.PathLike,
     quantize: str | None = None,
     *,
+    fixed_shapes: bool = False,
     shortlist: Iterable[tuple[str, str]] | None = None,
     target_lang: str | None = None,
     **search_options: Any,
@@ -55,13 +57,18 @@ def export(
 
     A SavedModel goes to the next free `output/N`; the others need an `output` that is new or
     empty. `search_options`, those of `SEARCH_OPTIONS`, replace the model's defaults, and are fixed
-    in a SavedModel. From the training pairs in `shortlist`, a TFLite export learns which pieces
-    are worth scoring. `target_lang` chooses the prefix of a model that has several. A failure
-    leaves nothing behind.
+    in a SavedModel. `fixed_shapes` is the TFLite file for apps and browsers. From the training
+    pairs in `shortlist`, a TFLite or CTranslate2 export learns which pieces are worth scoring.
+    `target_lang` chooses the prefix of a model that has several. A failure leaves nothing behind.
     """
     _check_request(format, quantize, search_options)
-    if shortlist is not None and format != "tflite":
-        raise UserError("Only a TFLite export takes a shortlist; leave it out, or use that format.")
+    if fixed_shapes and format not in ("tflite", "web"):
+        raise UserError(f"fixed_shapes is for a TFLite export; leave it out for {format}.")
+    if shortlist is not None and (fixed_shapes or format not in ("tflite", "ctranslate2")):
+        raise UserError(
+            "Only a TFLite export without fixed_shapes, or a CTranslate2 export, takes a "
+            "shortlist; leave it out, or use one of those."
+        )
     output = Path(output).expanduser()
     path = _next_version(output) if format == "saved_model" else output
     with _removing_empty_parents(path), files.atomic_directory(path) as partial:
@@ -71,7 +78,8 @@ def export(
         writer = importlib.import_module(f"{__package__}.{format}.writer")
         if shortlist is not None:
             Shortlist.learn(shortlist, source.vocabulary).save(partial / layout.SHORTLIST)
-        writer.write(_traced_model(source.model), source.description, partial, quantize)
+        write = writer.write_fixed_shapes if fixed_shapes and format == "tflite" else writer.write
+        write(_traced_model(source.model), source.description, partial, quantize)
         with _in_full_float32():
             agreeing, score_error = probes.check(
                 source, partial, format, quantize, shortlist is not None
@@ -89,8 +97,8 @@ def export(
 
 
 def _check_request(format: str, quantize: str | None, search_options: dict[str, Any]) -> None:
-    if format not in FORMATS:
-        raise UserError(f"format must be one of {', '.join(FORMATS)}, not {format!r}.")
+    if format not in ALL_FORMATS:
+        raise UserError(f"format must be one of {', '.join(ALL_FORMATS)}, not {format!r}.")
     if quantize not in (None, *QUANTIZATIONS):
         raise UserError(f"quantize must be one of {', '.join(QUANTIZATIONS)}, not {quantize!r}.")
     if quantize and format == "saved_model":

@@ -1,5 +1,6 @@
 """A `transformers` model's files, in a folder or on the Hugging Face Hub. None is run as code."""
 
+import contextlib
 import functools
 import json
 import re
@@ -70,6 +71,16 @@ class Folder:
         if not isinstance(content, dict):
             raise UserError(f"The {name} of {self} is not a JSON object.")
         return content
+
+    def card(self) -> bytes:
+        """Its README.md. A model on the Hub that gives none is credited by its address."""
+        with contextlib.suppress(UserError):
+            if path := self.find("README.md"):
+                return path.read_bytes()
+        credit = (
+            f"Imported from https://huggingface.co/{self}, which has its authors and licence.\n"
+        )
+        return b"" if self._is_local else credit.encode()
 
     def weights(self) -> "Weights":
         readers = {"model.safetensors": _list_safetensors, "pytorch_model.bin": _list_pickles}
@@ -192,7 +203,7 @@ def _list_pickles(paths: Sequence[Path]) -> Tensors:
     if torch is None or tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < (2, 10):
         raise UserError(
             f"The weights are only in {paths[0].name}, which takes PyTorch 2.10 or newer to read "
-            "safely: pip install 'tf-transformer[pytorch]'"
+            "safely: pip install '.[pytorch]'"
         )
 
     @functools.lru_cache(1)  # A pickle can only be read whole.

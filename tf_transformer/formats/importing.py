@@ -1,5 +1,6 @@
 """What every import goes through, and the cache in which a Hub id finds its model directory."""
 
+import dataclasses
 import gc
 import logging
 import shutil
@@ -109,7 +110,7 @@ def _write(
     from rich import console, progress
 
     weights = folder.weights()
-    description = importer.prepare(weights, description)
+    description = dataclasses.replace(importer.prepare(weights, description), card=folder.card())
     try:
         from tf_transformer.model import copies, storage
     except ModuleNotFoundError:

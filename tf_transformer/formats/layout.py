@@ -12,6 +12,7 @@ SAVED_MODEL = "saved_model.pb"
 TFLITE = "model.tflite"
 SHORTLIST = "shortlist.npz"
 CTRANSLATE2 = "model.bin"
+VOCABULARY_MAP = "vmap.txt"
 
 # An export's description goes where its runtime does not look: CTranslate2 has a config.json too.
 _DESCRIPTION = {"saved_model": "assets.extra", "tflite": ".", "ctranslate2": "tf_transformer"}

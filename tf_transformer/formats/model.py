@@ -36,7 +36,7 @@ class ModelEngine(Engine):
         vocabulary.check_fits(model.config)
         self.model = model
         languages, decoding = languages or self.languages, decoding or self.decoding
-        self.adopt(Description(model.config, vocabulary, languages, decoding))
+        self.adopt(Description(model.config, vocabulary, languages, decoding, card=model.card))
         self._search = functools.lru_cache(_GRAPHS_KEPT)(self._trace_search)
         self._score = tf.function(
             functools.partial(log_probabilities, model), [_IDS, _IDS], autograph=False

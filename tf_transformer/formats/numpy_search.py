@@ -11,11 +11,20 @@ import numpy as np
 NEVER = np.float32(-1e9)  # The score of a hypothesis that does not exist.
 _CHUNK = 64
 
-# step(sentences, ids, parents) gives log-probabilities [live, n, vocabulary].
+
+class Best(NamedTuple):
+    """Each hypothesis' likeliest next pieces: twice the beam, and as many as may be blocked."""
+
+    log_probabilities: np.ndarray  # [live, n, few]
+    pieces: np.ndarray  # [live, n, few]
+    end: np.ndarray  # [live, n]: the log-probability of the end, which a cap forces.
+
+
+# step(sentences, ids, parents) gives log-probabilities [live, n, vocabulary], or the `Best`.
 #   sentences [live] are the places in the batch of those that are still searched for.
 #   ids [live, n, length] are the hypotheses so far; n is 1 at first, and then the beam's size.
 #   parents [live, n] say which of the last call's hypotheses each one continues.
-Step = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+Step = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray | Best]
 
 
 class Finished(NamedTuple):
@@ -57,9 +66,11 @@ def beam_search(
         # Each hypothesis has one way to end, so twice the beam always holds a beam of others.
         scores, parents, pieces = _best_candidates(so_far, next_piece, 2 * beam_size)
         ends = pieces == end_id
+        end = next_piece.end if isinstance(next_piece, Best) else next_piece[:, :, end_id].copy()
+        del next_piece  # It may be a view of a tensor that the next step moves.
         for row in np.flatnonzero(at_cap | ends[:, :beam_size].any(1)):
             if at_cap[row]:  # At its cap, every hypothesis ends.
-                endings = zip(ids[row], so_far[row] + next_piece[row, :, end_id], strict=True)
+                endings = zip(ids[row], so_far[row] + end[row], strict=True)
             else:
                 ranks = np.flatnonzero(ends[row, :beam_size])
                 endings = zip(ids[row, parents[row, ranks]], scores[row, ranks], strict=True)
@@ -72,7 +83,6 @@ def beam_search(
             found[:] = sorted(found, key=lambda one: -one.score)[:beam_size]
             best[sentences[row], : len(found)] = [one.score for one in found]
 
-        del next_piece  # It may be a view of a tensor that the next step moves.
         rows = np.arange(len(sentences))[:, None]
         scores[ends] = NEVER
         chosen = _top(scores, beam_size)
@@ -89,25 +99,36 @@ def beam_search(
     return [found[:n_best] for found in finished]
 
 
-def block_repeats(next_piece: np.ndarray, ids: np.ndarray, size: int) -> None:
+def block_repeats(next_piece: np.ndarray | Best, ids: np.ndarray, size: int) -> None:
     """Forbids each piece that would complete an n-gram which `ids` [live, n, length] holds."""
     length = ids.shape[2]
     if length < size:
         return
     ngrams = np.lib.stride_tricks.sliding_window_view(ids, size, axis=2)
     repeats = np.nonzero((ngrams[..., :-1] == ids[:, :, None, length - size + 1 :]).all(3))
-    next_piece[repeats[0], repeats[1], ngrams[..., -1][repeats]] = NEVER
+    blocked = ngrams[..., -1][repeats]
+    if isinstance(next_piece, Best):
+        found, ranks = np.nonzero(next_piece.pieces[repeats[:2]] == blocked[:, None])
+        next_piece.log_probabilities[repeats[0][found], repeats[1][found], ranks] = NEVER
+    else:
+        next_piece[repeats[0], repeats[1], blocked] = NEVER
 
 
 def _best_candidates(
-    so_far: np.ndarray, next_piece: np.ndarray, count: int
+    so_far: np.ndarray, next_piece: np.ndarray | Best, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The `count` best continuations: their log-probabilities, parents and pieces.
 
     They lie in the `count` chunks of the vocabulary with the best maxima, so only those are sorted.
     """
-    live, _, vocab_size = next_piece.shape
+    live = len(so_far)
     rows = np.arange(live)[:, None]
+    if isinstance(next_piece, Best):
+        scores = (next_piece.log_probabilities + so_far[:, :, None]).reshape(live, -1)
+        best = _top(scores, count)
+        parents, ranks = np.divmod(best, next_piece.pieces.shape[2])
+        return scores[rows, best], parents, next_piece.pieces[rows, parents, ranks]
+    vocab_size = next_piece.shape[2]
     starts = np.arange(0, vocab_size, _CHUNK)
     maxima = np.maximum.reduceat(next_piece, starts, axis=2) + so_far[:, :, None]
     parents, chunks = np.divmod(np.sort(_top(maxima.reshape(live, -1), count)), len(starts))

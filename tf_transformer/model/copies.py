@@ -99,6 +99,7 @@ def _fill(copy: Transformer, model: Transformer) -> str | None:
     if [weight.shape for weight in weights] != [tuple(weight.shape) for weight in copy.weights]:
         return "it has other weights"
     copy.set_weights(weights)
+    copy.card = model.card
     if np.abs(_logits(copy) - logits).max() > _ROUNDING[model.compute_dtype] * np.abs(logits).max():
         return "it gives other logits"
     return None

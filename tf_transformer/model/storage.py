@@ -45,6 +45,7 @@ def load_model(directory: Path) -> tuple[Transformer, Description]:
     """The model in `directory`, computing in float32 whatever it was trained in."""
     description = Description.read(directory)
     model = copies.new_model(description.config, description.subclass)
+    model.card = description.card
     try:
         if _count_arrays(directory / WEIGHTS) != len(model.weights):
             raise ValueError  # Keras passes over weights that it has no place for.

@@ -93,6 +93,7 @@ class Transformer(Trainer):
             for name, causal in (("encoder_positions", False), ("decoder_positions", True))
         )
         self.lora_rank: int | None = None
+        self.card = b""  # The README.md of a loaded model, which goes wherever it is saved.
         self.build()
 
     def make_encoder_layer(self, **settings: Any) -> EncoderLayer:

@@ -29,6 +29,9 @@ _LAST_WORD = regex.compile(rf"(?r)(?<![\w.])(?:\w\w+|{WORD}){CLOSE}*[{_QUOTES}]*
 _FIRST_WORD = regex.compile(
     rf"[{OPEN}{_QUOTES}]*+(?:\p{{Lu}}\p{{L}}++|[AI](?=[ '’]))(?![\w(]|\.\p{{Ll}})"
 )
+# sentencex reads these as Maine, number, Illinois and so on, and would not split "Help me. I fell."
+ALSO_WORDS = "me|[Nn]o|OK|[Oo]k|ill|may|miss|art|con|ore|ark|rep|reps|mich"
+_ALSO_A_WORD = regex.compile(rf"(?r)(?<![\w.])(?:{ALSO_WORDS})\.")
 
 # These write "3." for "third". After it, only a word like these shows that a sentence has begun.
 _ORDINAL_LANGUAGE = regex.compile("bs|cs|da|de|et|eu|fi|fo|hr|hu|is|lb|lv|nb|nn|no|pl|sk|sl|sr|tr")
@@ -86,6 +89,8 @@ def _ends_sentence(text: str, start: int, match: regex.Match, languages: list[st
         return bool(OPENER.match(right))
     if end - start < _CONTEXT and _LIST_ITEM.fullmatch(left):
         return False
+    if "en" in languages and _ALSO_A_WORD.match(left) and _FIRST_WORD.match(right):
+        return True
     if any(map(_ORDINAL_LANGUAGE.fullmatch, languages)) and _ORDINAL.match(left):
         return bool(OPENER.match(right))
     # sentencex never splits inside quotes or brackets, where a model would drop sentences just the

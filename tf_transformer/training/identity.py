@@ -16,6 +16,10 @@ from tf_transformer.training.text import Text, flattened
 
 logger = logging.getLogger(__name__)
 
+_FINE_TUNED = (
+    b"> Fine-tuned from the model below. Its credit and licence apply; its scores do not.\n\n"
+)
+
 
 def agree_on_description(
     plan: Plan, text: Text, run: RunDirectory, cluster: Cluster
@@ -63,7 +67,10 @@ def agree_on_description(
 
     learned = cluster.from_chief(on_chief)
     vocabulary = plan.vocabulary or Vocabulary(learned)
-    whole = Description(plan.model, vocabulary, text.languages, plan.decoding, {}, plan.subclass)
+    card = plan.card and _FINE_TUNED + plan.card.removeprefix(_FINE_TUNED)
+    whole = Description(
+        plan.model, vocabulary, text.languages, plan.decoding, {}, plan.subclass, card
+    )
     return targets.with_language(whole, text.languages.target, "") if text.is_tagged else whole
 
 

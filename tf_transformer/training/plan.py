@@ -23,7 +23,8 @@ class Plan:
     vocabulary: Vocabulary | None = None  # Without one, it is learned.
     init_from: Path | None = None  # A model directory, whose vocabulary and shape are given too.
     model: TransformerConfig
-    subclass: Subclass | None = None  # That of `init_from`.
+    subclass: Subclass | None = None  # That of `init_from`, as is the card.
+    card: bytes = b""
     training: TrainingConfig
     decoding: DecodingConfig = DecodingConfig()
     cleaning: CleaningConfig = CleaningConfig()

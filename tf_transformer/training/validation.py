@@ -47,6 +47,7 @@ class Validator:
         self.sets, self._description = sets, description
         self.each_direction: dict[str, float] = {}  # The last BLEU of each, if there are several.
         model = copies.new_model(description.config, description.subclass)
+        model.card = description.card
         self.engine = ModelEngine(
             model, description.vocabulary, description.decoding, description.languages
         )
@@ -110,6 +111,9 @@ class Validator:
         except UserError as error:
             logger.warning(f"The run's model will be written anew: {error}")
             return
+        # The user may have written one.
+        self.engine.card = self.model.card = stored.card or self.engine.card
+        self._description = dataclasses.replace(self._description, card=self.engine.card)
         ours = self.engine.description
         if all(getattr(stored, name) == getattr(ours, name) for name in _SETTINGS):
             self.kept = stored.training

@@ -33,6 +33,7 @@ class CTranslate2Engine(Engine):
     def __init__(self, directory: Path) -> None:
         self.adopt(layout.read_description(directory, "ctranslate2"))
         self._most_extra_length = most_extra_length(self.description)
+        self._has_map = (directory / layout.VOCABULARY_MAP).is_file()
         pieces = self.vocabulary.pieces(range(len(self.vocabulary)))
         self._ids = {piece: id for id, piece in enumerate(pieces)}
         never = {self.config.pad_id, self.config.start_id} - {self.config.end_id}
@@ -88,6 +89,7 @@ class CTranslate2Engine(Engine):
             min_decoding_length=1,
             max_decoding_length=cap,
             return_scores=True,
+            use_vmap=self._has_map,
         )
         ranked = []
         for result in results:

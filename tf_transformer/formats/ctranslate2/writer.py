@@ -14,6 +14,7 @@ from tf_transformer.layers import FeedForward, GatedFeedForward, MultiHeadAttent
 from tf_transformer.layers.basic import LayerNorm
 from tf_transformer.model import Transformer, copies
 from tf_transformer.model_directory import Description
+from tf_transformer.text.shortlist import Shortlist
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
 
@@ -61,7 +62,17 @@ def write(
     spec.validate()
     spec.optimize(quantize)
     spec.save(str(directory))
+    if (learned := directory / layout.SHORTLIST).exists():
+        _write_map(Shortlist.load(learned), pieces, directory / layout.VOCABULARY_MAP)
+        learned.unlink()
     layout.write_description(description, directory, "ctranslate2")
+
+
+def _write_map(shortlist: Shortlist, pieces: list[str], path: Path) -> None:
+    """A line has a source's piece and its translations. The first line is for every source."""
+    rows = [("", shortlist.always), *zip(pieces, shortlist.translations, strict=True)]
+    lines = (f"{key}\t{' '.join(pieces[id] for id in np.unique(ids))}\n" for key, ids in rows)
+    path.write_bytes("".join(lines).encode())
 
 
 def check_expressible(config: TransformerConfig) -> None:

@@ -3,11 +3,11 @@
 import re
 
 import tensorflow as tf
-from sacremoses.corpus import NonbreakingPrefixes
 
 from tf_transformer.backend.text_ops import tensorflow_text
 from tf_transformer.text import languages, sentences
-from tf_transformer.text.vocabulary import SPACE, Vocabulary
+from tf_transformer.text.abbreviations import abbreviations
+from tf_transformer.text.vocabulary import Vocabulary
 
 _CLOSERS = r"\"'“”‘’«»‹›)\]」』）"
 _NOTE = r"(?:\[\d{1,4}\])*"
@@ -16,7 +16,6 @@ _UNSPACED = (
     r"\x{3000}-\x{303f}\x{30fc}\x{ff01}-\x{ff60}]"
 )
 _BEFORE_A_WORD = r"(^|[\n\r\pZ.\-/\"“„«‘(\[])"
-_LONGEST_ABBREVIATION = 6
 
 
 def clean(text: tf.Tensor) -> tf.Tensor:
@@ -64,25 +63,13 @@ def _rules(language: str | None, vocabulary: Vocabulary) -> list[tuple[str, str]
     if "en" in codes:  # "Why?" Tom asked.
         rules.append((rf"([!?][{_CLOSERS}]+)\n(\pZ+{opener})", "\\1\r\\2"))
         rules.append((rf"([!?][{_CLOSERS}]+)\n(\pZ+\p{{Lu}}\pL*(?: \pL+){{1,2}}[.,])", r"\1\2"))
+        rules.append((rf"(\b(?:{sentences.ALSO_WORDS})\.)\n(\pZ+[\d\p{{Ll}}])", r"\1\2"))
     if any(map(sentences.writes_ordinals_with_a_stop, codes)):
         ordinal = r"((?:^|[^\pL\pN.,:])(?:\d{1,3}|[IVX]{1,5})\.)\n"
         rules += [(rf"{ordinal}(\pZ+{opener})", "\\1\r\\2"), (ordinal, r"\1")]
-    abbreviations = "|".join(map(re.escape, _abbreviations(language, codes, vocabulary)))
+    words = "|".join(map(re.escape, abbreviations(language, vocabulary)))
     return [
         *rules,
-        (rf"{_BEFORE_A_WORD}((?:{abbreviations}|\p{{Lu}}|\pL\.\pL)\.)\n", r"\1\2"),
+        (rf"{_BEFORE_A_WORD}((?:{words}|\p{{Lu}}|\pL\.\pL)\.)\n", r"\1\2"),
         (r"((?:^|[\n\r])\pZ*(?:\d{1,3}(?:\.\d{1,3})*|[IVX]{1,4}|\pL)\.)[\n\r]", r"\1"),
     ]
-
-
-def _abbreviations(language: str | None, codes: list[str], vocabulary: Vocabulary) -> list[str]:
-    """`sentencex` keeps its lists to itself, so it is asked about Moses' and the model's words."""
-    listed = [word.split()[0] for code in codes for word in NonbreakingPrefixes().words(code)]
-    pieces = [piece.removeprefix(SPACE) for piece in vocabulary.side_pieces()]
-    short = [piece for piece in pieces if piece.isalpha() and len(piece) <= _LONGEST_ABBREVIATION]
-    words = {form for word in listed + short for form in (word, word.lower(), word.title())}
-    return sorted(
-        word
-        for word in words
-        if not word.isdigit() and len(sentences.split(f"See the {word}. Miller is", language)) == 1
-    )

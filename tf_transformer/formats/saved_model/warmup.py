@@ -21,6 +21,7 @@ def write(directory: Path) -> None:
         _log("serving_default", text=list(SENTENCES)),
         _log("n_best", text=few),
         _log("paragraphs", text=[" ".join(few), few[0]]),
+        _log("search", text=few[:2], beam_size=[1, 2], n_best=[1, 2]),
         _log("score", source=few, target=few[::-1]),
     ]
     with tf.io.TFRecordWriter(str(directory / WARMUP)) as writer:
@@ -28,11 +29,11 @@ def write(directory: Path) -> None:
             writer.write(request)
 
 
-def _log(signature: str, **inputs: list[str]) -> bytes:
+def _log(signature: str, **inputs: list[str] | list[int]) -> bytes:
     """PredictionLog(predict_log=PredictLog(request=PredictRequest(model_spec, inputs)))."""
     request = _field(1, _field(3, signature.encode()))
-    for name, texts in inputs.items():
-        tensor = tf.make_tensor_proto(texts, tf.string).SerializeToString()
+    for name, values in inputs.items():
+        tensor = tf.make_tensor_proto(values).SerializeToString()
         request += _field(2, _field(1, name.encode()) + _field(2, tensor))
     return _field(6, _field(1, request))
 

@@ -18,6 +18,7 @@ from tf_transformer.text.vocabulary import UNKNOWN_MARK
 # A piece is at most 16 characters, so no sentence that fits the model is longer than this allows.
 BYTES_PER_PIECE = 64
 MOST_SENTENCES = 64  # Of one paragraph, so that one request's work is bounded.
+WIDEST_BEAM = 8  # That a request may ask for, unless the export's own is wider.
 
 Outputs = dict[str, tf.Tensor]
 
@@ -31,10 +32,12 @@ def write(model: Transformer, description: Description, directory: Path, quantiz
     text, source, target = (
         tf.TensorSpec([None], tf.string, name) for name in ("text", "source", "target")
     )
+    sizes = [tf.TensorSpec([None], tf.int32, name) for name in ("beam_size", "n_best")]
     signatures = {
         "serving_default": tf.function(service.best, [text], autograph=False),
         "n_best": tf.function(service.n_best, [text], autograph=False),
         "paragraphs": tf.function(service.paragraphs, [text], autograph=False),
+        "search": tf.function(service.search, [text, *sizes], autograph=False),
         "score": tf.function(service.score, [source, target], autograph=False),
     }
     with runtime.quiet_native_log():
@@ -62,10 +65,38 @@ class _Service:
         return {name: lists[:, 0] for name, lists in found.items()}
 
     def n_best(self, text: tf.Tensor) -> Outputs:
-        count = self.decoding.beam_size
-        found = self._translate(text, count)
-        lists = {name: tf.ensure_shape(value, [None, count]) for name, value in found.items()}
-        return lists | {"count": tf.reduce_sum(tf.cast(lists["score"] > NEVER / 2, tf.int32), 1)}
+        return _counted(self._translate(text, self.decoding.beam_size), self.decoding.beam_size)
+
+    def search(self, text: tf.Tensor, beam_size: tf.Tensor, n_best: tf.Tensor) -> Outputs:
+        """As `n_best`, with each string's own sizes. Those of one beam are searched together.
+
+        Sizes out of range are clipped, since an error would fail the other requests of a batch.
+        """
+        width = max(WIDEST_BEAM, self.decoding.beam_size)
+        beam_size = tf.clip_by_value(beam_size, 1, width)
+        n_best = tf.clip_by_value(n_best, 1, beam_size)
+        nothing = {"translation": "", "score": NEVER, "truncated": False}
+        nothing |= {"marked": ""} if self._has_unknown_piece else {}
+
+        def next_beam(last: tf.Tensor, lists: Outputs) -> tuple[tf.Tensor, Outputs]:
+            beam = tf.reduce_min(tf.where(beam_size > last, beam_size, width))
+            asking = beam_size == beam
+            count = tf.reduce_max(tf.where(asking, n_best, 1))
+            found = self._search(tf.where(asking, text, ""), count, beam)
+            wanted = asking[:, None] & (tf.range(width) < n_best[:, None])
+            ranks = tf.minimum(tf.range(width), count - 1)
+            return beam, {
+                name: tf.ensure_shape(
+                    tf.where(wanted, tf.gather(found[name], ranks, axis=1), so_far), [None, width]
+                )
+                for name, so_far in lists.items()
+            }
+
+        empty = {name: tf.fill([tf.size(text), width], value) for name, value in nothing.items()}
+        _, lists = tf.while_loop(
+            lambda last, _: tf.reduce_any(beam_size > last), next_beam, (0, empty)
+        )
+        return _counted(lists, width)
 
     def paragraphs(self, text: tf.Tensor) -> Outputs:
         """As `best`, but sentence by sentence. Scores add up."""
@@ -88,12 +119,12 @@ class _Service:
         scores = log_probabilities(self.model, self._padded(sources), self._padded(targets))
         return {"log_probability": scores, "truncated": source_cut | target_cut}
 
-    def _search(self, text: tf.Tensor, count: tf.Tensor) -> Outputs:
+    def _search(self, text: tf.Tensor, count: tf.Tensor, beam: tf.Tensor | None = None) -> Outputs:
         """Lists of `count` translations. A blank line is not searched for, and stays blank."""
         pieces, was_cut = self._encode(text)
         places = tf.where(pieces.row_lengths() > 0)
         sources = self._padded(tf.gather(pieces, places[:, 0]))
-        found, caps = search(self.model, sources, self.decoding, n_best=count)
+        found, caps = search(self.model, sources, self.decoding, n_best=count, beam_size=beam)
         ids = tf.reshape(found.ids, [-1, tf.shape(found.ids)[2]])
         ids = tf.RaggedTensor.from_tensor(ids, tf.reshape(found.lengths, [-1]))
         # Byte fallback lets a model write anything, line breaks too.
@@ -131,3 +162,8 @@ class _Service:
         lengths = tf.cast(pieces.row_lengths(), tf.int32)[:, None]
         tail = tf.where(position == lengths, self.config.end_id, self.config.pad_id)
         return tf.where(position < lengths, ids, tail)
+
+
+def _counted(found: Outputs, width: int) -> Outputs:
+    lists = {name: tf.ensure_shape(value, [None, width]) for name, value in found.items()}
+    return lists | {"count": tf.reduce_sum(tf.cast(lists["score"] > NEVER / 2, tf.int32), 1)}

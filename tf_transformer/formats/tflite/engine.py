@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 
@@ -17,7 +16,8 @@ from tf_transformer.config import DecodingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.formats import layout, numpy_search
 from tf_transformer.formats.engine import Engine, Hypothesis
-from tf_transformer.formats.tflite.graphs import Decoder, Graphs
+from tf_transformer.formats.tflite.graphs import Decoder, Graphs, has_fixed_shapes
+from tf_transformer.model_directory import Description
 from tf_transformer.text.shortlist import Shortlist
 
 _MOST_THREADS = 4
@@ -28,25 +28,28 @@ _MOST_SCORES = 2**24  # Log-probabilities that one call gives back when it score
 class TFLiteEngine(Engine):
     """A batch is dealt out to an interpreter for each core. Threads that call it take turns."""
 
-    def __init__(self, directory: Path) -> None:
-        self.adopt(layout.read_description(directory, "tflite"))
-        self._content, self._threads = (directory / layout.TFLITE).read_bytes(), _threads()
+    def __init__(self, description: Description, content: bytes, directory: Path) -> None:
+        self.adopt(description)
+        self._content, self._threads = content, count_threads()
         self._graphs, self._turn = Graphs(self._content, self._threads), threading.Lock()
         has_shortlist = self._graphs.has_shortlist
         self._shortlist = Shortlist.load(directory / layout.SHORTLIST) if has_shortlist else None
 
-    @classmethod
-    def load(cls, directory: Path) -> Self:
-        return cls(directory)
+    @staticmethod
+    def load(directory: Path) -> Engine:
+        """The engine for either kind of export."""
+        description = layout.read_description(directory, "tflite")
+        content = (directory / layout.TFLITE).read_bytes()
+        if not has_fixed_shapes(content):
+            return TFLiteEngine(description, content, directory)
+        from tf_transformer.formats.tflite.fixed_engine import FixedShapesEngine
+
+        return FixedShapesEngine(description, content)
 
     def translate(
         self, sentences: Sequence[str], decoding: DecodingConfig
     ) -> list[list[Hypothesis]]:
-        if decoding.samples:
-            raise UserError(
-                "A TFLite export cannot sample; leave top_k and top_p out, or use the model "
-                "directory."
-            )
+        refuse_sampling(decoding)
         count, search = self._threads, functools.partial(self._search, decoding)
         with self._turn, _clearing_tracebacks():
             if count == 1 or len(sentences) < count * _FEWEST_IN_A_LANE:
@@ -144,7 +147,14 @@ def _clearing_tracebacks() -> Iterator[None]:
         raise
 
 
-def _threads() -> int:
+def refuse_sampling(decoding: DecodingConfig) -> None:
+    if decoding.samples:
+        raise UserError(
+            "A TFLite export cannot sample; leave top_k and top_p out, or use the model directory."
+        )
+
+
+def count_threads() -> int:
     """One for each core that this process may use, or as many as OMP_NUM_THREADS says."""
     chosen = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, int(chosen)) if chosen.isdecimal() else min(runtime.cores(), _MOST_THREADS)

@@ -9,6 +9,7 @@ from tf_transformer.errors import UserError
 from tf_transformer.formats.numpy_search import NEVER
 
 try:
+    from ai_edge_litert import schema_py_generated as schema
     from ai_edge_litert.interpreter import Interpreter
 except ImportError:
     raise UserError("TFLite needs LiteRT: pip install ai-edge-litert") from None
@@ -17,13 +18,23 @@ _STEPS_AHEAD = 8  # The cache grows by this many steps at once, because each res
 _WORTH_KEEPING = 0.75  # Finished sentences are dropped when fewer than this share are live.
 
 
+def new_interpreter(content: bytes, threads: int) -> Any:
+    with runtime.quiet_native_log():
+        interpreter = Interpreter(model_content=content, num_threads=threads)
+        interpreter.allocate_tensors()
+    return interpreter
+
+
+def has_fixed_shapes(content: bytes) -> bool:
+    """The signatures of such a file end in their lengths."""
+    return schema.Model.GetRootAs(content).SignatureDefs(0).SignatureKey()[-1:].isdigit()
+
+
 class Graphs:
     """It has one set of tensors, so only one thread may use it at a time."""
 
     def __init__(self, content: bytes, threads: int) -> None:
-        with runtime.quiet_native_log():
-            self._interpreter = Interpreter(model_content=content, num_threads=threads)
-            self._interpreter.allocate_tensors()
+        self._interpreter = new_interpreter(content, threads)
         self.decode = DecodeStep(self._interpreter)
         self.has_shortlist = "look_up" in self._interpreter.get_signature_list()
 

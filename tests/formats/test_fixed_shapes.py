@@ -1,0 +1,89 @@
+"""What is particular to TFLite with fixed shapes. test_formats.py has the rest."""
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.tools import flatbuffer_utils
+from formats.random_models import SENTENCES
+
+from tf_transformer import Translator, UserError, formats, interop
+from tf_transformer.formats.tflite.graphs import new_interpreter
+
+pytestmark = pytest.mark.slow
+both_precisions = pytest.mark.parametrize("quantize", [None, "int8"])
+
+
+def content(exported, quantize):
+    return (exported("real", "fixed", quantize).path / "model.tflite").read_bytes()
+
+
+@both_precisions
+def test_signatures_have_fixed_shapes_of_int32_and_float32(exported, quantize):
+    interpreter = new_interpreter(content(exported, quantize), 1)
+    names = interpreter.get_signature_list()
+    assert set(names) == {f"{kind}_{n}" for kind in ("encode", "step") for n in (32, 64, 128, 256)}
+    for runner in map(interpreter.get_signature_runner, names):
+        for tensor in (runner.get_input_details() | runner.get_output_details()).values():
+            assert tensor["dtype"] in (np.int32, np.float32) and min(tensor["shape_signature"]) > 0
+            assert 4000 not in tensor["shape"]  # Nothing has the vocabulary's width.
+
+
+@both_precisions
+def test_xnnpack_takes_each_signature_in_at_most_three_pieces(exported, quantize):
+    file = schema.ModelT.InitFromPackedBuf(content(exported, quantize), 0)
+    for signature in file.signatureDefs:
+        # The interpreter lists the ops of a file's first graph only.
+        graphs, file.subgraphs = file.subgraphs, [file.subgraphs[signature.subgraphIndex]]
+        file.signatureDefs = []
+        alone = bytes(flatbuffer_utils.convert_object_to_bytearray(file))
+        ops = [op["op_name"] for op in new_interpreter(alone, 1)._get_ops_details()]
+        assert 1 <= ops.count("DELEGATE") <= 3, signature.signatureKey
+        file.subgraphs = graphs
+
+
+@pytest.mark.parametrize(("quantize", "bytes_each"), [(None, 4), ("int8", 1)])
+def test_each_weight_is_stored_once(source, exported, quantize, bytes_each):
+    file = schema.ModelT.InitFromPackedBuf(content(exported, quantize), 0)
+    table = source("real").model.embedding.embeddings.numpy().size * bytes_each
+    sizes = [len(buffer.data) for buffer in file.buffers if buffer.data is not None]
+    assert sizes.count(table) == 1
+    assert sum(sizes) < 1.2 * bytes_each * source("real").model.count_params()
+
+
+def test_no_scale_makes_a_second_copy_of_the_embeddings(source, exported):
+    model = source("relative").model
+    assert model.config.tie_output and model.embedding.logit_scale != 1
+    path = exported("relative", "fixed").path / "model.tflite"
+    buffers = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0).buffers
+    sizes = [len(buffer.data) for buffer in buffers if buffer.data is not None]
+    assert sizes.count(model.embedding.embeddings.numpy().nbytes) == 1
+
+
+def test_sentences_of_every_bucket_and_past_the_last_equal_the_models(source, loaded):
+    clause = "the old man reads a book in the garden"
+    texts = [" and ".join([clause] * count) for count in (1, 2, 3, 6, 11, 20, 40)]
+    ours, models = (Translator.from_engine(e) for e in (loaded("real", "fixed"), source("real")))
+    assert ours.translate(texts) == models.translate(texts)
+    assert ours.score(texts[:2], texts[4:6]) == pytest.approx(
+        models.score(texts[:2], texts[4:6]), abs=0.01
+    )
+
+
+def test_lanes_give_each_sentence_its_own_translation(exported, monkeypatch):
+    sentences, found = [f"{text} {n}" for n in range(3) for text in SENTENCES], []
+    for threads in ("1", "3"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        engine = formats.load(exported("real", "fixed").path)
+        found.append([best.text for [best] in engine.translate(sentences, engine.decoding)])
+    assert found[0] == found[1] and len(set(found[0])) > 10 and len(engine._lanes) == 3
+
+
+@pytest.mark.parametrize("name", ["beam_size", "extra_length", "no_repeat_ngram_size"])
+def test_a_search_without_room_is_refused_with_the_cure(loaded, name):
+    with pytest.raises(UserError, match=f"export it again with --{name}=7"):
+        Translator.from_engine(loaded("post_norm", "fixed")).translate(["Hi"], **{name: 7})
+
+
+def test_other_formats_refuse_the_option(source, tmp_path):
+    with pytest.raises(UserError, match="fixed_shapes is for a TFLite export"):
+        interop.export(source("post_norm"), "ctranslate2", tmp_path / "x", fixed_shapes=True)

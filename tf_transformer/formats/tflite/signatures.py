@@ -1,0 +1,92 @@
+"""The signatures `encode` and `decode_step`, for any batch and length."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_transformer import backend
+from tf_transformer.layers import KeyValue
+from tf_transformer.model.transformer import Memory, Transformer
+
+Tensors = dict[str, tf.Tensor]
+Signatures = dict[str, tuple[Callable[..., Tensors], dict[str, tf.TensorSpec]]]
+
+
+def signatures(model: Transformer, shortlisted: bool) -> Signatures:
+    """`decode_step` comes first: only the first graph's tensors can be written in place."""
+    layers = range(model.config.num_decoder_layers)
+
+    def encode(source_ids: tf.Tensor) -> Tensors:
+        return named("memory", model.encode(source_ids).projected)
+
+    def look_up(pieces: tf.Tensor) -> Tensors:
+        embedding = model.embedding
+        bias = tf.zeros_like(pieces, tf.float32)
+        rows = backend.look_up(embedding.output_matrix, pieces)
+        return {
+            "output_embeddings": rows * embedding.logit_scale,
+            "bias": bias if embedding.bias is None else backend.look_up(embedding.bias, pieces),
+        }
+
+    def decode_step(**inputs: tf.Tensor) -> Tensors:
+        def onto_shortlist(x: tf.Tensor) -> tf.Tensor:
+            # XNNPACK repacks a product's second operand on every call, so that is the small one.
+            sides = (inputs["output_embeddings"], x)
+            rows = (tf.reshape(side, [1, -1, x.shape[-1]]) for side in sides)
+            columns = tf.matmul(*rows, transpose_b=True)
+            shape = [*tf.unstack(tf.shape(x)[:2]), -1]
+            logits = tf.reshape(tf.transpose(columns, [0, 2, 1]), shape)
+            return logits + tf.expand_dims(inputs["output_bias"], 1)
+
+        logits, new = model.decode(
+            inputs["ids"],
+            inputs["positions"],
+            inputs["mask"],
+            Memory(blocks_in(inputs, "memory"), inputs["source_mask"]),
+            blocks_in(inputs, "cache"),
+            project=onto_shortlist if shortlisted else None,
+        )
+        return {"log_probabilities": _log_softmax(logits)} | named("new", new)
+
+    empty = model.decoder_layers[0].self_attention.empty_cache(1)
+    blocks = [KeyValue(*(tf.TensorSpec([None, t.shape[1], None, t.shape[3]]) for t in empty))]
+    ids = tf.TensorSpec([None, None], tf.int32)
+    step_inputs = {
+        "ids": ids,
+        "positions": tf.TensorSpec([None], tf.int32),
+        "mask": tf.TensorSpec([None, None, None], tf.bool),
+        "source_mask": tf.TensorSpec([None, None], tf.bool),
+        **named("memory", blocks * len(layers)),
+        **named("cache", blocks * len(layers)),
+    }
+    graphs: dict[Any, dict[str, tf.TensorSpec]] = {
+        decode_step: step_inputs,
+        encode: {"source_ids": ids},
+    }
+    if shortlisted:
+        step_inputs["output_embeddings"] = tf.TensorSpec([None, model.config.d_model])
+        step_inputs["output_bias"] = tf.TensorSpec([None, None])
+        graphs[look_up] = {"pieces": tf.TensorSpec([None], tf.int32)}
+    return {function.__name__: (function, inputs) for function, inputs in graphs.items()}
+
+
+def _log_softmax(logits: tf.Tensor) -> tf.Tensor:
+    """In ops that XNNPACK has, at a third of the cost. The top probability never underflows."""
+    top = tf.math.log(tf.reduce_max(tf.nn.softmax(logits), -1, keepdims=True))
+    return logits - (tf.reduce_max(logits, -1, keepdims=True) - top)
+
+
+def named(kind: str, blocks: Sequence[KeyValue]) -> Tensors:
+    """A tensor of its own for each layer, since slicing a stacked one would copy it every step."""
+    return {
+        f"{kind}_{part}_{n}": tensor
+        for n, block in enumerate(blocks)
+        for part, tensor in block._asdict().items()
+    }
+
+
+def blocks_in(inputs: Tensors, kind: str) -> list[KeyValue]:
+    """What `named` took apart."""
+    layers = range(sum(name.startswith(f"{kind}_key_") for name in inputs))
+    return [KeyValue(inputs[f"{kind}_key_{n}"], inputs[f"{kind}_value_{n}"]) for n in layers]
