@@ -1,13 +1,16 @@
 import dataclasses
+import itertools
 import re
 from pathlib import Path
 
+import ctranslate2 as ctranslate2_runtime
 import pytest
 from formats.random_models import SENTENCES
 
-from tf_transformer import TransformerConfig, UserError
+from tf_transformer import Corpus, TransformerConfig, UserError, formats, interop
 from tf_transformer.formats.ctranslate2 import writer as ctranslate2
 from tf_transformer.settings import setting
+from tf_transformer.text import shortlist
 
 
 @pytest.mark.slow
@@ -43,6 +46,23 @@ def test_positions_beyond_the_table_are_refused(loaded):
     assert found.score < 0
     with pytest.raises(UserError, match=f"--extra_length={limit + 1}"):
         engine.translate(SENTENCES, engine.decoding.replace(extra_length=limit + 1))
+
+
+@pytest.mark.slow
+def test_a_shortlist_is_its_vocabulary_map(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(shortlist, "FREQUENT", 20)
+    monkeypatch.setattr(shortlist, "FOR_EACH_PIECE", 3)
+    model, pairs = source("post_norm"), list(itertools.islice(Corpus.load("demo"), 500))
+    path = interop.export(model, "ctranslate2", tmp_path / "x", shortlist=pairs).path
+    pieces, ids = model.vocabulary.pieces, model.padded_ids(SENTENCES[:1])
+    [allowed] = shortlist.Shortlist.learn(pairs, model.vocabulary).allowed(ids)
+    [found] = ctranslate2_runtime.Translator(str(path)).translate_batch(
+        [pieces(ids[0, :-1].tolist())], use_vmap=True, beam_size=1, min_decoding_length=20
+    )
+    assert set(found.hypotheses[0]) <= set(pieces(allowed.nonzero()[0].tolist()))
+    greedy = model.decoding.replace(beam_size=1)
+    [[short]], [[full]] = (e.translate(SENTENCES[:1], greedy) for e in (formats.load(path), model))
+    assert short.score != pytest.approx(full.score, abs=0.1)
 
 
 def test_a_setting_that_it_cannot_express_is_refused_by_name():

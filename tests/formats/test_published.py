@@ -6,6 +6,7 @@ import sys
 import pytest
 import tensorflow as tf
 from commands import python, tool
+from formats import browser
 from formats import t5_checks as checks
 
 from tf_transformer import Corpus, Translator, UserError, interop
@@ -66,11 +67,21 @@ def test_int8_exports_lose_at_most_half_a_bleu(news, tmp_path):
         return bleu(found, references)
 
     scores = {"model": score(SMALL)}
-    for format in ("tflite", "ctranslate2"):
+    for format in ("tflite", "web", "ctranslate2"):
         report = interop.export(SMALL, format, tmp_path / format, "int8", target_lang="de")
         scores[format] = score(report.path)
     print(scores)
     assert scores["model"] > 25 and min(scores.values()) >= scores["model"] - 0.5
+
+
+@browser.needs_browser
+def test_the_page_translates_the_news_in_int8(tmp_path):
+    text = "The city council approved a plan on Tuesday to rebuild the flooded bridge."
+    site = interop.export(SMALL, "web", tmp_path / "site", "int8", target_lang="de").path
+    with browser.opened(site) as (page, _):
+        print(found := browser.typed(page, text))
+    assert found.startswith("Der Stadtrat") and "Dienstag" in found and "Brücke" in found
+    assert "t5-small" in (site / "README.md").read_text("utf-8").lower()
 
 
 def test_flan_overflows_float16(tmp_path):

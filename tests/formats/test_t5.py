@@ -88,6 +88,12 @@ def test_the_decoder_may_start_with_the_unknown_piece_as_in_madlad(folder, tmp_p
     assert stored.config.start_id == stored.vocabulary.start_id == stored.vocabulary.unknown_id
 
 
+def test_the_card_is_imported(folder, tmp_path):
+    (folder / "README.md").write_bytes(card := "Licence: © its authors\r\n".encode())
+    interop.import_model(folder, tmp_path / "model", target_lang="de")
+    assert (tmp_path / "model" / "README.md").read_bytes() == card
+
+
 def test_the_language_is_chosen_on_loading_or_by_a_line(imported, translator):
     german, french = translator.translate(SOURCES), Translator.load(imported, "fr-FR")
     assert french.engine.languages == ("en", "fr")

@@ -15,6 +15,7 @@ from tf_transformer.evaluation.scores import bleu
 from tf_transformer.formats.tflite import engine as tflite
 from tf_transformer.formats.tflite import graphs
 from tf_transformer.text import shortlist
+from tf_transformer.text.lines import clean
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +44,9 @@ def test_the_documented_client_translates(source, exported, monkeypatch):
     model = source("real")
     expected = model.translate(SENTENCES[:3], model.decoding.replace(beam_size=1))
     assert [client["translate"](text) for text in SENTENCES[:3]] == [e[0].text for e in expected]
+    untidy = ["\ufeff The\tcafe\u0301 \x1b[1mis open.\r\n", " \n"]
+    assert list(map(client["clean"], untidy)) == list(map(clean, untidy))
+    assert list(map(client["translate"], untidy)) == [client["translate"]("The café is open."), ""]
 
 
 @pytest.mark.parametrize(("steps_ahead", "worth_keeping"), [(1, 1.0), (100, 0.0)])

@@ -64,6 +64,7 @@ def test_going_on_from_a_model_keeps_its_shape_and_leaves_it_alone(tmp_path, cap
     )
     model = tft.Transformer(config)
     tft.Translator(model, vocabulary).save(tmp_path / "first")
+    (tmp_path / "first" / "README.md").write_text("Credit and licence.")
     before, flag = runs.tree(tmp_path / "first"), f"--init_from={tmp_path / 'first'}"
     assert runs.train(tmp_path / "run", flag, "--d_ff=32") == 1
     assert "d_ff=16, not 32" in capsys.readouterr().err
@@ -74,6 +75,9 @@ def test_going_on_from_a_model_keeps_its_shape_and_leaves_it_alone(tmp_path, cap
     )
     assert np.abs(moved).max() == pytest.approx(0.005, rel=0.01)
     assert runs.tree(tmp_path / "first") == before
+    for place in ("model", "saved_model/1/assets.extra"):
+        card = (tmp_path / "run" / place / "README.md").read_text()
+        assert card.startswith("> Fine-tuned from") and card.endswith("\nCredit and licence.")
 
     before = runs.tree(tmp_path / "run")
     assert runs.train(tmp_path / "run", f"--init_from={tmp_path / 'run'}") == 1
