@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile
+PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 SHIPPED := saved_models/tatoeba-en-de
 
 .PHONY: install install-peers demo test test-quick test-published test-server-version bench bench-accelerators lint constraints

@@ -103,13 +103,24 @@ def news(translator, pairs):
 
 def speed(translator, pairs):
     sources = [source for source, _ in pairs if re.fullmatch(r"[A-Z][A-Za-z ,']+[.?!]", source)]
-    seconds = {False: [], True: []}
+    seconds, outside = {False: [], True: []}, {False: [], True: []}
+    search, searches = translator.engine.translate, []
+
+    def timed(*arguments):
+        start, found = time.process_time(), search(*arguments)
+        searches.append(time.process_time() - start)
+        return found
+
+    translator.engine.translate = timed
     for turn in range(2 * TURNS):
         protect = turn % 4 in (1, 2)
+        searches.clear()
         start = time.process_time()
         translator.translate(sources, protect=protect)
         seconds[protect].append(time.process_time() - start)
+        outside[protect].append(seconds[protect][-1] - sum(searches))
     print_row(f"least CPU seconds for {len(sources)}", *(f"{min(s):.2f}" for s in seconds.values()))
+    print_row("outside the engine", *(f"{min(s):.2f}" for s in outside.values()))
 
 
 def main():

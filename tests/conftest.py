@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,8 +8,16 @@ import tf_transformer  # noqa: F401  Chooses oneDNN before any test imports Tens
 
 DATA = os.environ.get("TF_TRANSFORMER_DATA")
 
+# The workers take files in this order and then the rest, so that neither ends on a long one.
+LONGEST = ["trainer", "formats", "distribution", "recipes", "notebook", "web", "t5", "marian"]
+
+# Traced graphs are millions of objects, which Python's collector would walk again and again.
+gc.set_threshold(200_000, 20, 100)
+
 
 def pytest_collection_modifyitems(items):
+    places = {f"test_{name}": place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
     for item in items:
         if "real_data" in item.fixturenames:
             item.add_marker(pytest.mark.real_data)

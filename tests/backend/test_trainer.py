@@ -232,11 +232,11 @@ def test_the_tpu_path_is_static_and_compiles_whole(monkeypatch):
     models[0].fit(dataset([BATCHES[0], BATCHES[2]] * 2), verbose=0)
     assert [tuple(target.shape) for _, target in traced] == [(19, 11), (8, 11)]
 
-    step = tf.function(models[1].train_step, jit_compile=True, autograph=False)
+    step = tf.function(lambda x: vars(models[1].train_step(x)), jit_compile=True, autograph=False)
     batch = tf.nest.map_structure(tf.constant, BATCHES[0])
     assert "<=" not in step.experimental_get_compiler_ir(batch)()  # How XLA writes a dynamic size.
     report = step(batch)
-    assert np.isfinite(report.loss) and report.micro_batches == 7
+    assert np.isfinite(report["loss"]) and report["micro_batches"] == 7
     assert np.abs(flat(models[1]) - flat(small_model())).max() == pytest.approx(1e-3, rel=0.01)
 
 
@@ -368,7 +368,7 @@ def test_compiled_replicas_leave_only_the_all_reduce_between_their_programs():
     moving = {"Placeholder", "Const", "Identity", "NoOp", "Unpack", "Reshape"}
     moving |= {"Prod", "Pack", "SplitV"}  # TensorFlow's all-reduce "splits" its one vector in one.
     others = [node.op for node in nodes if node not in programs and node.op not in moving]
-    assert others == ["CollectiveReduceV2"] * 2
+    assert others == ["CollectiveReduceV2"] * 2 + ["DivNoNan"] * 2  # The loss that each returns.
 
 
 @pytest.mark.slow

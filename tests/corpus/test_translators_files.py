@@ -290,7 +290,7 @@ def test_a_damaged_file_and_a_missing_extra_are_named(read, monkeypatch, extra, 
     with pytest.raises(UserError, match=f"a.{extra} is damaged"):
         read(f"a.{extra}", "text")
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UserError, match=rf"pip install 'tf-transformer\[{extra}\]'"):
+    with pytest.raises(UserError, match=rf"pip install '\.\[{extra}\]'"):
         read(f"a.{extra}", "text")
 
 

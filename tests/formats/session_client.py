@@ -32,8 +32,10 @@ class Client:
     def predict(self, signature="serving_default", **inputs):
         signature = self.signatures[signature]
         feeds = {
-            signature.inputs[name].name: np.array([tf.compat.as_bytes(t) for t in texts], object)
-            for name, texts in inputs.items()
+            signature.inputs[name].name: np.array(
+                [one.encode() if isinstance(one, str) else one for one in values], object
+            )
+            for name, values in inputs.items()
         }
         fetches = {name: output.name for name, output in signature.outputs.items()}
         outputs = self.session.run(fetches, feeds)
@@ -53,6 +55,7 @@ def check_odd_requests(client, usual):
     for signature in ("serving_default", "n_best", "paragraphs"):
         client.predict(signature, text=[])
         client.predict(signature, text=BLANK)
+    client.predict("search", text=[], beam_size=[], n_best=[])
     client.predict("score", source=[], target=[])
     client.predict("score", source=BLANK + DAMAGED + HUGE[:1], target=HUGE[:1] + DAMAGED + BLANK)
 

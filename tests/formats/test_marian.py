@@ -290,7 +290,7 @@ def import_with_pytorch(folder, output):
 
 
 def test_a_pickle_in_float16_with_all_copies_gives_the_same_model(peer, translator, tmp_path):
-    with pytest.raises(UserError, match=r"pip install 'tf-transformer\[pytorch\]'"):
+    with pytest.raises(UserError, match=r"pip install '\.\[pytorch\]'"):
         interop.import_model(peer / "pickle", tmp_path / "model")
     done = import_with_pytorch(peer / "pickle", tmp_path / "model")
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr

@@ -44,7 +44,8 @@ def test_both_searches_find_the_same(vocab_size, beam_size, n_best, alpha, block
     settings |= {"start_id": START, "end_id": END, "style": "marian" if alpha == 1 else "paper"}
 
     def tensorflow_step(ids, parents, sentences):
-        history = tf.reduce_sum((ids + 1) * tf.range(1, tf.shape(ids)[2] + 1), 2) % HISTORIES
+        places = tf.range(1, tf.shape(ids, ids.dtype)[2] + 1)
+        history = tf.reduce_sum((ids + 1) * places, 2) % HISTORIES
         next_piece = tf.gather(tf.gather(table, sentences), history, batch_dims=1)
         if block:
             next_piece = search._block_repeats(next_piece, ids[:, :, 1:], block)

@@ -77,7 +77,7 @@ def edit(change):
         ("config.json", None, "no config.json"),
         ("config.json", lambda content: content[:50], "config.json is damaged"),
         ("config.json", lambda content: b"[]", "config.json is damaged"),
-        ("config.json", edit(lambda c: c.update(format_version=2)), "newer version"),
+        ("config.json", edit(lambda c: c.update(format_version=3)), "newer version"),
         ("config.json", edit(lambda c: c.pop("model")), "lacks 'model'"),
         ("config.json", edit(lambda c: c["model"].update(d_model="wide")), "d_model must be"),
         ("config.json", edit(lambda c: c["model"].update(window=3)), "Unknown setting window"),

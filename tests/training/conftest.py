@@ -13,7 +13,7 @@ def shared_validation_graphs():
     engines, make = {}, validation.ModelEngine
 
     def shared(model, vocabulary, *settings):
-        key = repr((model.config, vocabulary.contents, vocabulary.options, settings))
+        key = repr((model.config, model.card, vocabulary.contents, vocabulary.options, settings))
         if key not in engines:
             engines[key] = make(model, vocabulary, *settings)
         return engines[key]

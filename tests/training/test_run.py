@@ -82,7 +82,8 @@ def test_going_on_from_a_model_keeps_its_shape_and_leaves_it_alone(tmp_path, cap
     before = runs.tree(tmp_path / "run")
     assert runs.train(tmp_path / "run", f"--init_from={tmp_path / 'run'}") == 1
     assert "would overwrite it" in capsys.readouterr().err
-    tft.Translator(tft.Transformer(config), vocabulary).save(tmp_path / "second")
+    model.set_weights([weight + 1 for weight in model.get_weights()])
+    tft.Translator(model, vocabulary).save(tmp_path / "second")
     assert runs.train(tmp_path / "run", f"--init_from={tmp_path / 'second'}") == 1
     assert "init_from was weights with digest" in capsys.readouterr().err
     assert runs.tree(tmp_path / "run") == before

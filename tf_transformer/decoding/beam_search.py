@@ -95,7 +95,7 @@ def beam_search(
         # At its cap, every hypothesis ends.
         ending = tf.where(ends, scores, NEVER)[:, :beam_size]
         ending = tf.where(at_cap, beams.log_probabilities + next_piece[:, :, end_id], ending)
-        enders = tf.where(at_cap, tf.range(tf.cast(beam_size, _INDEX)), parents[:, :beam_size])
+        enders = tf.where(at_cap, tf.range(beam_size, dtype=_INDEX), parents[:, :beam_size])
         filling = _filled((tf.shape(enders)[0], beam_size, width - length + 1), end_id)
         new = Hypotheses(
             tf.concat([_take(beams.ids, enders)[:, :, 1:], filling], 2),
@@ -139,15 +139,13 @@ def _best_candidates(
     so_far: tf.Tensor, next_piece: tf.Tensor, beam_size: int
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The 2 * beam_size best continuations: their log-probabilities, parents and pieces."""
-    if tf.is_tensor(beam_size):
-        scores, pieces = _top(next_piece, each := tf.minimum(2 * beam_size, next_piece.shape[-1]))
-    else:
-        scores, pieces = _top_in_chunks(
-            next_piece, each := min(2 * beam_size, next_piece.shape[-1])
-        )
+    is_fixed = not tf.is_tensor(beam_size)
+    each = (min if is_fixed else tf.minimum)(2 * beam_size, next_piece.shape[-1])
+    scores, pieces = (_top_in_chunks if is_fixed else _top)(next_piece, each)
     flat = (-1, beam_size * each)
     scores, best = _top(tf.reshape(so_far[:, :, None] + scores, flat), 2 * beam_size)
-    return scores, best // tf.cast(each, _INDEX), _take(tf.reshape(pieces, flat), best)
+    parents = best // (each if is_fixed else tf.cast(each, _INDEX))
+    return scores, parents, _take(tf.reshape(pieces, flat), best)
 
 
 def _top_in_chunks(values: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
