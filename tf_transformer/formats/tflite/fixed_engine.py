@@ -143,7 +143,8 @@ class FixedShapesEngine(Engine):
             found = lane.step(ids[0, :, -1], length - 1, past, itself, end_id)
             history = np.concatenate([past, itself], 1)
             best = numpy_search.Best(
-                *(found[name][None, :n] for name in ("log_probabilities", "pieces")),
+                found["log_probabilities"][None, :n],
+                found["pieces"][None, :n],
                 found["asked_log_probabilities"][None, :n] + numpy_search.NEVER * (length == 1),
             )
             if decoding.no_repeat_ngram_size:

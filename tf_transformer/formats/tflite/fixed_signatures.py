@@ -82,7 +82,7 @@ def _step(model: Transformer, count: int, /, **inputs: tf.Tensor) -> Tensors:
     barred[0, sorted({config.pad_id, config.start_id} - {config.end_id})] = NEVER
     barred[1, config.end_id] = NEVER  # At the first position only: no translation is empty.
     place = tf.cast(tf.reshape(positions, [-1, 1]), tf.float32)
-    applies = tf.nn.relu(1 - place * np.float32([[0, 1]]))
+    applies = tf.nn.relu(1 - place * np.array([[0, 1]], np.float32))
     best, pieces = tf.math.top_k(logits + applies @ barred, count)
     places = inputs["asked"] + np.arange(logits.shape[0], dtype=np.int32) * config.vocab_size
     asked = tf.gather(tf.reshape(logits, [-1]), places)
