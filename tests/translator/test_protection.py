@@ -62,6 +62,7 @@ def translated(line, engine=None, **options):
         ("The kettle's lid.", "Der Deckel des Wasserkochers."),
         ("Login", "Sich anmelden"),
         ("Open the window", "Fenster öffnen"),
+        ("They are ten to 15 years old.", "Sie sind 10 bis 15 Jahre alt."),
     ],
 )
 def test_a_model_that_is_right_is_asked_once_and_left_alone(source, output):

@@ -30,6 +30,7 @@ class Reading:
     own_forms: dict[str, str] = dataclasses.field(default_factory=dict)  # Those of them that stay.
     missing: list[str] = dataclasses.field(default_factory=list)
     garbled: list[str] = dataclasses.field(default_factory=list)  # Doubled, or with debris around.
+    from_words: set[str] = dataclasses.field(default_factory=set)  # "10", if the source has "ten".
 
     @classmethod
     def of_both(cls, one: "Reading", other: "Reading") -> "Reading":
@@ -45,7 +46,7 @@ class Reading:
     @property
     def invented(self) -> list[regex.Match]:
         """The numbers that stand for none of the source's."""
-        return list(numbers.PATTERN.finditer(self.text))
+        return [one for one in numbers.PATTERN.finditer(self.text) if one[0] not in self.from_words]
 
     def put(self, mark: str, start: int, end: int) -> None:
         """Puts a span in the place of some of the text."""
@@ -84,6 +85,11 @@ def read(sentence: Sentence, shown: Mapping[str, str], text: str, languages: Lan
                 reading.own_forms[mark] = reading.written[mark]
     _remove_further_copies(sentence, reading)
     _check_markup(sentence, reading)
+    if not reading.missing:
+        found = (one[0] for one in reading.invented)
+        reading.from_words = {
+            one for one in found if any(numbers.spelled(one, sentence.body, languages.source))
+        }
     return reading
 
 
