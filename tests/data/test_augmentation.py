@@ -22,7 +22,7 @@ def test_a_small_share_is_added_and_the_seed_decides_which():
     corpus = Augmented(PAIRS, vocabulary(), ("en", "de"), 1)
     assert list(corpus) == list(corpus)
     assert collections.Counter(corpus) >= collections.Counter(PAIRS)
-    assert 0.07 < len(added()) / len(PAIRS) < 0.11
+    assert 0.035 < len(added()) / len(PAIRS) < 0.055
     assert added(seed=2) != added()
 
 

@@ -39,10 +39,10 @@ class Augmented:
         ]
         # Of the pairs. Capitals take three times the pieces.
         self._shares: dict[Callable[[Pair, random.Random], Pair | None], float] = {
-            _in_capitals: 0.01,
-            _without_final_stop: 0.02,
-            self._with_another_number: 0.03,
-            _with_something_to_copy: 0.03,
+            _in_capitals: 0.005,
+            _without_final_stop: 0.01,
+            self._with_another_number: 0.015,
+            _with_something_to_copy: 0.015,
         }
 
     def __iter__(self) -> Iterator[Pair]:
