@@ -18,6 +18,11 @@ GERMAN = {"the": "der", "dog": "Hund", "sees": "sieht", "cat": "Katze", "runs": 
 GERMAN |= {"garden": "Garten", "small": "klein", "and": "und", "in": "im", "page": "Seite"}
 
 
+@pytest.fixture(autouse=True)
+def logs_reach_caplog(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("tf_transformer"), "propagate", True)
+
+
 def backwards(source):
     """Word for word, in the other order. It copies letters, names and small numbers only."""
     words = re.findall(r"[A-Za-z]+|\d\d?", source)
@@ -153,8 +158,7 @@ def test_other_faults_are_repaired(line, model, expected):
         ("The dog runs through the garden all day.", "Der Hund.", "far shorter"),
     ],
 )
-def test_what_cannot_be_repaired_is_a_warning(line, output, warning, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("tf_transformer"), "propagate", True)
+def test_what_cannot_be_repaired_is_a_warning(line, output, warning, caplog):
     _, [best] = Translator.from_engine(FakeEngine(lambda _: output)).hypotheses(["", line])
     assert len(best.warnings) == 1 and warning in best.warnings[0]
     assert caplog.messages == [f"line 2: {best.warnings[0]}"]
