@@ -35,6 +35,7 @@ EXPORTS = {
     "TFLite int8": ("tflite", "int8"),
     "TFLite int8, shortlist": ("tflite", "int8"),
     "TFLite int8, fixed shapes": ("tflite", "int8"),
+    "TFLite int8, fixed shapes, shortlist": ("tflite", "int8"),
     "CTranslate2 float32": ("ctranslate2", None),
     "CTranslate2 int8": ("ctranslate2", "int8"),
     "CTranslate2 int8, shortlist": ("ctranslate2", "int8"),
@@ -88,7 +89,7 @@ def make_exports(
     for name in names:
         if not paths[name].exists():
             shortlist = pairs if name.endswith("shortlist") else None
-            (format, quantize), fixed = EXPORTS[name], name.endswith("fixed shapes")
+            (format, quantize), fixed = EXPORTS[name], "fixed shapes" in name
             interop.export(
                 model, format, paths[name], quantize, shortlist=shortlist, fixed_shapes=fixed
             )

@@ -1,13 +1,16 @@
 """What is particular to TFLite with fixed shapes. test_formats.py has the rest."""
 
+import itertools
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
-from formats.random_models import SENTENCES
+from formats.random_models import SENTENCES, random_engine
 
-from tf_transformer import Translator, UserError, formats, interop
+from tf_transformer import Corpus, Translator, UserError, formats, interop
 from tf_transformer.formats.tflite.graphs import new_interpreter
+from tf_transformer.text import shortlist
 
 pytestmark = pytest.mark.slow
 both_precisions = pytest.mark.parametrize("quantize", [None, "int8"])
@@ -87,3 +90,57 @@ def test_a_search_without_room_is_refused_with_the_cure(loaded, name):
 def test_other_formats_refuse_the_option(source, tmp_path):
     with pytest.raises(UserError, match="fixed_shapes is for a TFLite export"):
         interop.export(source("post_norm"), "ctranslate2", tmp_path / "x", fixed_shapes=True)
+
+
+@pytest.fixture
+def short_pairs(monkeypatch):
+    monkeypatch.setattr(shortlist, "FREQUENT", 20)
+    monkeypatch.setattr(shortlist, "FOR_EACH_PIECE", 3)
+    return list(itertools.islice(Corpus.load("demo"), 500))
+
+
+def test_a_shortlist_in_the_graph_finds_what_one_outside_does(tmp_path, short_pairs):
+    model = random_engine(output_bias=True, logit_scale=0.5)
+    fixed, dynamic = (
+        formats.load(interop.export(model, "tflite", tmp_path / name, **options).path)
+        for name, options in {
+            "fixed": {"shortlist": short_pairs, "fixed_shapes": True},
+            "dynamic": {"shortlist": short_pairs},
+        }.items()
+    )
+    brief = [text for text in SENTENCES if len(model.vocabulary.encode(text)) < 24]
+    found, expected, full = (
+        [best for [best] in engine.translate(brief, model.decoding)]
+        for engine in (fixed, dynamic, model)
+    )
+    assert [one.text for one in found] == [one.text for one in expected]
+    assert [one.text for one in found] != [one.text for one in full]
+    assert [one.score for one in found] == pytest.approx([one.score for one in expected], abs=1e-3)
+    assert fixed.score(brief, brief[::-1]) == pytest.approx(model.score(brief, brief[::-1]), 1e-4)
+
+
+@pytest.mark.parametrize("tie_output", [True, False])
+def test_a_shortlists_product_stays_in_int8(tmp_path, short_pairs, tie_output):
+    model = random_engine(tie_output=tie_output, num_decoder_layers=1)
+    matrix = model.model.embedding.output_matrix
+    matrix.assign(matrix * np.random.default_rng(0).uniform(0.2, 3, (matrix.shape[0], 1)))
+    options = {"shortlist": short_pairs, "fixed_shapes": True}
+    path = interop.export(model, "tflite", tmp_path / "x", "int8", **options).path / "model.tflite"
+    file = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+    sizes = [len(buffer.data) for buffer in file.buffers if buffer.data is not None]
+    assert sizes.count(matrix.numpy().size) == (1 if tie_output else 2)
+    [step] = (
+        file.subgraphs[s.subgraphIndex] for s in file.signatureDefs if s.signatureKey == b"step_32"
+    )
+    made = (step.tensors[op.outputs[0]] for op in step.operators)
+    rows = [one.type for one in made if one.shape[0] > 128 and tuple(one.shape[1:]) == (32,)]
+    assert rows == [schema.TensorType.INT8]
+
+    lane = formats.load(path.parent)._alone
+    for text in SENTENCES[:2]:  # The second gathers other rows into the same tensor.
+        ids, start = model.padded_ids([text]), np.int32([model.config.start_id])
+        lane.begin(ids[0])
+        found = lane.step(start, 0, np.ones((1, 0), bool), np.eye(1), model.config.end_id)
+        logits = model.model((ids, start[None]))[0, 0].numpy()
+        errors = found["log_probabilities"][0] - logits[found["pieces"][0]]
+        assert np.ptp(errors) < 0.05 * np.ptp(logits)

@@ -64,10 +64,10 @@ def export(
     _check_request(format, quantize, search_options)
     if fixed_shapes and format not in ("tflite", "web"):
         raise UserError(f"fixed_shapes is for a TFLite export; leave it out for {format}.")
-    if shortlist is not None and (fixed_shapes or format not in ("tflite", "ctranslate2")):
+    if shortlist is not None and format not in ("tflite", "ctranslate2"):
         raise UserError(
-            "Only a TFLite export without fixed_shapes, or a CTranslate2 export, takes a "
-            "shortlist; leave it out, or use one of those."
+            "Only a TFLite export or a CTranslate2 one takes a shortlist; leave it out, or use "
+            "one of those."
         )
     output = Path(output).expanduser()
     path = _next_version(output) if format == "saved_model" else output

@@ -60,6 +60,9 @@ class Shortlist:
     def save(self, path: Path) -> None:
         np.savez_compressed(path, always=self.always, translations=self.translations)
 
+    def most_pieces(self, source_length: int) -> int:
+        return len(self.always) + source_length * self.translations.shape[1]
+
     def allowed(self, source_ids: np.ndarray) -> np.ndarray:
         """[batch, vocab_size]: the pieces that each of the padded sources may be translated to."""
         allowed = np.zeros((len(source_ids), len(self.translations)), bool)

@@ -44,7 +44,7 @@ class TFLiteEngine(Engine):
             return TFLiteEngine(description, content, directory)
         from tf_transformer.formats.tflite.fixed_engine import FixedShapesEngine
 
-        return FixedShapesEngine(description, content)
+        return FixedShapesEngine(description, content, (directory / layout.SHORTLIST).exists())
 
     def translate(
         self, sentences: Sequence[str], decoding: DecodingConfig

@@ -46,8 +46,9 @@ class Lane:
         self._pad_id = pad_id
         self._signature = functools.cache(functools.partial(Signature, interpreter))
 
-    def begin(self, source_ids: Sequence[int]) -> None:
-        self._length = next(length for length in self._lengths if length >= len(source_ids))
+    def begin(self, source_ids: Sequence[int], in_last_bucket: bool = False) -> None:
+        lengths = self._lengths[-1:] if in_last_bucket else self._lengths
+        self._length = next(length for length in lengths if length >= len(source_ids))
         encode = self._signature(f"encode_{self._length}")
         encode.arrays["source_ids"][:] = self._pad_id
         encode.arrays["source_ids"][0, : len(source_ids)] = source_ids
@@ -86,8 +87,9 @@ class Lane:
 class FixedShapesEngine(Engine):
     """Threads that call it take turns."""
 
-    def __init__(self, description: Description, content: bytes) -> None:
+    def __init__(self, description: Description, content: bytes, shortlisted: bool = False) -> None:
         self.adopt(description)
+        self._shortlisted = shortlisted  # Then only the last bucket is sure to score every piece.
         self._turn = threading.Lock()
         self._new_lane = functools.partial(Lane, content, pad_id=self.config.pad_id)
         self._threads = count_threads()
@@ -167,7 +169,7 @@ class FixedShapesEngine(Engine):
 
     def _score(self, lane: Lane, pair: tuple[str, str]) -> float:
         """With a target's next few pieces where a search has a beam's hypotheses."""
-        lane.begin(self.padded_ids(pair[:1])[0])
+        lane.begin(self.padded_ids(pair[:1])[0], in_last_bucket=self._shortlisted)
         [target] = self.padded_ids(pair[1:], target=True)
         inputs, total = np.append(self.config.start_id, target), 0.0
         for start in range(0, len(target), self.decoding.beam_size):

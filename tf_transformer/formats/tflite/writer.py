@@ -13,6 +13,7 @@ from tf_transformer.formats import layout
 from tf_transformer.formats.tflite import fixed_signatures, lookups, signatures
 from tf_transformer.model.transformer import Transformer
 from tf_transformer.model_directory import Description
+from tf_transformer.text.shortlist import Shortlist
 
 
 def write(
@@ -26,9 +27,11 @@ def write(
 def write_fixed_shapes(
     model: Transformer, description: Description, directory: Path, quantize: str | None
 ) -> None:
-    graphs = fixed_signatures.signatures(model, description.decoding)
+    shortlist = Shortlist.load(path) if (path := directory / layout.SHORTLIST).exists() else None
+    graphs = fixed_signatures.signatures(model, description.decoding, shortlist)
     content = _convert(model, graphs, directory, quantize)
-    content = lookups.rewritten(content, model.embedding.embeddings.numpy())
+    tables = model.embedding.embeddings.numpy(), model.embedding.output_matrix.numpy()
+    content = lookups.rewritten(content, *tables)
     (directory / layout.TFLITE).write_bytes(content)
     layout.write_description(description, directory, "tflite")
 
