@@ -237,7 +237,7 @@ class TrainingConfig(Settings):
     )
     precision: str = setting(
         "auto",
-        "The type of matrix products. auto is the fastest that the device has hardware for.",
+        "The type of matrix products. auto is float32 on a CPU, else the device's fastest.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     log_steps: int = setting(
