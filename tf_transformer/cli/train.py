@@ -1,7 +1,7 @@
 """Trains a model on parallel text, scores it and exports it. The same command again resumes.
 
-Recipes: --flagfile=demo.flags, multi30k.flags, multi30k-long.flags, tatoeba.flags, base.flags,
-big.flags, finetune.flags or cmudict.flags.
+Recipes: --flagfile=demo.flags, multi30k.flags, multi30k-long.flags, multi30k-rotary.flags,
+tatoeba.flags, base.flags, big.flags, finetune.flags or cmudict.flags.
 """
 
 import json
