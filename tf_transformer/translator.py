@@ -68,6 +68,11 @@ class Translator:
             )
         return model
 
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The model's vocabulary, which `make_dataset` needs to train it further."""
+        return self.engine.vocabulary
+
     def save(self, path: files.PathLike, *, float16: bool = False) -> None:
         """Writes a model directory. `float16` halves its size."""
         self.model.check_ids()

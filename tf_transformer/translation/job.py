@@ -68,7 +68,8 @@ class Translation(Hypothesis):
 class Job:
     """Translates or scores a text, whole or a few lines at a time.
 
-    From call to call it counts lines, for its messages, and moves its random seed on.
+    From call to call it counts lines, for its messages, and moves its random seed on. A `quiet`
+    job logs nothing: its warnings are only in the translations.
     """
 
     def __init__(
@@ -82,6 +83,7 @@ class Job:
         protect: bool = True,
         keep_layout: bool = False,
         glossary: Terms | None = None,
+        quiet: bool = False,
     ) -> None:
         batches.check_batch_size(batch_size)
         self.decoding = engine.decoding.replace(**decoding_options)
@@ -94,6 +96,7 @@ class Job:
         self._engine = engine
         self._batch_size = batch_size
         self._protect = protect
+        self._quiet = quiet
         self._limit = engine.config.max_length - 1
         source, target = source_lang or engine.languages.source, engine.languages.target
         self._languages = Languages(*(one and languages.base(one) for one in (source, target)))
@@ -228,7 +231,7 @@ class Job:
         self.lines_with_warnings += bool(faults)
         for kind, fault in {fault.kind: fault for fault in faults}.items():
             self._warned[kind] = count = self._warned.get(kind, 0) + 1
-            if count <= _WARNINGS_OF_A_KIND:
+            if count <= _WARNINGS_OF_A_KIND and not self._quiet:
                 last = " Further lines like it are not reported." * (count == _WARNINGS_OF_A_KIND)
                 _logger.warning("line %d: %s%s", self._lines_done, self._message(fault), last)
 
