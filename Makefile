@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 SHIPPED := saved_models/tatoeba-en-de
 
-.PHONY: install install-peers demo test test-quick test-published test-server-version bench bench-accelerators lint constraints
+.PHONY: install install-peers demo test test-quick test-release test-published test-server-version bench bench-accelerators lint constraints
 
 install: $(INSTALLED)
 
@@ -36,7 +36,11 @@ test: install
 	$(PYTEST)
 
 test-quick: install
-	$(PYTEST) -m "not slow and not published"
+	$(PYTEST) -m "not slow and not release and not published"
+
+# What is slow and rarely breaks, such as the notebooks, the wheel and eight replicas.
+test-release: install
+	$(PYTEST) -m release
 
 # Downloads three T5 checkpoints (1.4 GB), and holds them to transformers on newstest2014.
 test-published: install install-peers

@@ -1,7 +1,9 @@
 import gc
 import os
+import tempfile
 from pathlib import Path
 
+import once
 import pytest
 
 import tf_transformer  # noqa: F401  Chooses oneDNN before any test imports TensorFlow.
@@ -13,6 +15,13 @@ LONGEST = ["trainer", "formats", "distribution", "recipes", "notebook", "web", "
 
 # Traced graphs are millions of objects, which Python's collector would walk again and again.
 gc.set_threshold(200_000, 20, 100)
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        made = tempfile.TemporaryDirectory(prefix="tf-transformer-tests-")
+        config.add_cleanup(made.cleanup)
+        os.environ[once.ROOT] = made.name
 
 
 def pytest_collection_modifyitems(items):
