@@ -9,7 +9,7 @@ from pathlib import Path
 from tf_transformer import files
 from tf_transformer.errors import UserError
 from tf_transformer.formats import hub, layout, targets
-from tf_transformer.formats.engine import Engine
+from tf_transformer.formats.engine import Engine, EngineConfig
 
 # The module and class of each, which is imported only when it is needed.
 _ENGINES = {
@@ -49,14 +49,18 @@ def load(
     *,
     insist: bool = True,
     ensemble: Sequence[files.PathLike] = (),
+    jit_compile: str = "auto",
+    precision: str = "auto",
 ) -> Engine:
     """The engine for a run, a checkpoint, a model directory, an export or a Hub id.
 
-    `target_lang` and `insist` are those of `targets.with_language`.
+    `target_lang` and `insist` are those of `targets.with_language`. `jit_compile` and `precision`
+    are those of `EngineConfig`; an engine refuses a value that it cannot honour.
     """
+    options = EngineConfig(jit_compile=jit_compile, precision=precision)
     if ensemble:
         names = [path, *([ensemble] if isinstance(ensemble, str | os.PathLike) else ensemble)]
-        engines = [load(name, target_lang, insist=insist) for name in names]
+        engines = [load(name, target_lang, insist=insist, **options.to_dict()) for name in names]
         return importlib.import_module(f"{__name__}.ensemble").of(engines, names)
     format, directory = layout.locate(resolve(path, target_lang))
     home, name = _ENGINES[format]
@@ -69,6 +73,6 @@ def load(
             f"{directory} needs TensorFlow, which is not installed. Install it, or give a TFLite "
             "or CTranslate2 export."
         ) from None
-    engine = getattr(module, name).load(directory)
+    engine = getattr(module, name).load(directory, options)
     engine.adopt(targets.with_language(engine.description, target_lang, str(path), insist=insist))
     return engine

@@ -1,14 +1,44 @@
 """What every thing that can translate has in common."""
 
 import abc
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tf_transformer.config import DecodingConfig, TransformerConfig
+from tf_transformer.errors import UserError
 from tf_transformer.model_directory import Description, Languages
+from tf_transformer.settings import Settings, setting
 from tf_transformer.text.vocabulary import Vocabulary
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EngineConfig(Settings):
+    """How an engine computes. This suits a machine, so it is not stored with a model."""
+
+    jit_compile: str = setting(
+        "auto",
+        "Whether XLA compiles the search of a Keras model. auto compiles on a GPU, once there is "
+        "enough text to repay the wait.",
+        choices=("auto", "off", "on"),
+        heading="The device",
+    )
+    precision: str = setting(
+        "auto",
+        "The type of matrix products. auto is float32 for a Keras model, and an export's own type.",
+        choices=("auto", "float32", "bfloat16", "float16"),
+    )
+
+    def refuse_unsupported(self, export: str, *precisions: str) -> None:
+        """For an export, which is never compiled and computes in one of `precisions`."""
+        for name, supported in (("jit_compile", ("off",)), ("precision", precisions)):
+            if (value := getattr(self, name)) not in ("auto", *supported):
+                raise UserError(
+                    f"{export} cannot run with {name}={value}. Leave {name} out, or use the model "
+                    "that it was exported from."
+                )
 
 
 class Hypothesis(NamedTuple):
@@ -62,6 +92,15 @@ class Engine(abc.ABC):
         self, sentences: Sequence[str], decoding: DecodingConfig
     ) -> list[list[Hypothesis]]:
         """Up to `decoding.n_best` hypotheses for each sentence, best first."""
+
+    def translate_batches(
+        self, batches: Sequence[Sequence[str]], decoding: DecodingConfig
+    ) -> Iterable[list[list[Hypothesis]]]:
+        """What `translate` gives for each batch.
+
+        An engine overrides this if it gains from seeing all the work at once.
+        """
+        return (self.translate(batch, decoding) for batch in batches)
 
     @abc.abstractmethod
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:

@@ -14,8 +14,9 @@ from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding.beam_search import NEVER
 from tf_transformer.decoding.sampling import new_sampler, sample
 from tf_transformer.decoding.search import log_probabilities, search
-from tf_transformer.formats.engine import Engine, Hypothesis
-from tf_transformer.model import Transformer, copies, storage
+from tf_transformer.errors import UserError
+from tf_transformer.formats.engine import Engine, EngineConfig, Hypothesis
+from tf_transformer.model import Transformer, copies, float16, storage
 from tf_transformer.model_directory import Description, Languages
 from tf_transformer.text.vocabulary import Vocabulary
 
@@ -32,7 +33,10 @@ class ModelEngine(Engine):
         vocabulary: Vocabulary,
         decoding: DecodingConfig | None = None,
         languages: Languages | None = None,
+        *,
+        jit_compile: str = "auto",
     ) -> None:
+        self.jit_compile = EngineConfig(jit_compile=jit_compile).jit_compile
         vocabulary.check_fits(model.config)
         self.model = model
         languages, decoding = languages or self.languages, decoding or self.decoding
@@ -43,9 +47,12 @@ class ModelEngine(Engine):
         )
 
     @classmethod
-    def load(cls, directory: Path) -> Self:
+    def load(cls, directory: Path, options: EngineConfig) -> Self:
         model, stored = storage.load_model(directory)
-        return cls(model, stored.vocabulary, stored.decoding, stored.languages)
+        if options.precision in ("bfloat16", "float16"):
+            model = _in_half_precision(model, stored, options.precision)
+        settings = stored.vocabulary, stored.decoding, stored.languages
+        return cls(model, *settings, jit_compile=options.jit_compile)
 
     def save(self, path: files.PathLike, float16: bool = False) -> None:
         copy, subclass = copies.storable(self.model)
@@ -76,6 +83,16 @@ class ModelEngine(Engine):
         # TensorFlow counts the traces of all closures of one function together, and then warns.
         find = functools.partial(_find, self.model, decoding, sampler)
         return tf.function(find, [_IDS, tf.TensorSpec([], tf.int32)], autograph=False)
+
+
+def _in_half_precision(model: Transformer, stored: Description, precision: str) -> Transformer:
+    """The weights stay in float32, so the model can still be saved or trained without loss."""
+    if precision == "float16" and (reason := float16.overflow(model, stored.vocabulary)):
+        raise UserError(f"The model overflows float16: {reason}. Use precision=bfloat16.")
+    half = copies.new_model(stored.config, stored.subclass, f"mixed_{precision}")
+    half.set_weights(model.get_weights())
+    half.card = model.card
+    return half
 
 
 def _find(

@@ -10,7 +10,7 @@ from tf_transformer import runtime
 from tf_transformer.config import DecodingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.formats import layout
-from tf_transformer.formats.engine import Engine, Hypothesis
+from tf_transformer.formats.engine import Engine, EngineConfig, Hypothesis
 from tf_transformer.formats.numpy_search import length_penalty
 from tf_transformer.model_directory import Description
 
@@ -42,7 +42,8 @@ class CTranslate2Engine(Engine):
             self._translator = ctranslate2.Translator(str(directory))
 
     @classmethod
-    def load(cls, directory: Path) -> Self:
+    def load(cls, directory: Path, options: EngineConfig) -> Self:
+        options.refuse_unsupported("A CTranslate2 export")
         return cls(directory)
 
     def translate(

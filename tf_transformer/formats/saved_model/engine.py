@@ -11,7 +11,7 @@ from tf_transformer.backend import text_ops  # noqa: F401  Registers the tokenis
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.formats import layout
-from tf_transformer.formats.engine import Engine, Hypothesis
+from tf_transformer.formats.engine import Engine, EngineConfig, Hypothesis
 from tf_transformer.formats.saved_model import allowed_ops
 
 
@@ -26,7 +26,8 @@ class SavedModelEngine(Engine):
             self._loaded = tf.saved_model.load(str(directory))
 
     @classmethod
-    def load(cls, directory: Path) -> Self:
+    def load(cls, directory: Path, options: EngineConfig) -> Self:
+        options.refuse_unsupported("A SavedModel", "float32")
         return cls(directory)
 
     def translate(

@@ -15,7 +15,7 @@ from tf_transformer import runtime
 from tf_transformer.config import DecodingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.formats import layout, numpy_search
-from tf_transformer.formats.engine import Engine, Hypothesis
+from tf_transformer.formats.engine import Engine, EngineConfig, Hypothesis
 from tf_transformer.formats.tflite.graphs import Decoder, Graphs, has_fixed_shapes
 from tf_transformer.model_directory import Description
 from tf_transformer.text.shortlist import Shortlist
@@ -36,8 +36,9 @@ class TFLiteEngine(Engine):
         self._shortlist = Shortlist.load(directory / layout.SHORTLIST) if has_shortlist else None
 
     @staticmethod
-    def load(directory: Path) -> Engine:
+    def load(directory: Path, options: EngineConfig) -> Engine:
         """The engine for either kind of export."""
+        options.refuse_unsupported("A TFLite export")
         description = layout.read_description(directory, "tflite")
         content = (directory / layout.TFLITE).read_bytes()
         if not has_fixed_shapes(content):
