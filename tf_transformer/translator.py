@@ -49,14 +49,20 @@ class Translator:
         target_lang: str | None = None,
         *,
         ensemble: Sequence[files.PathLike] = (),
+        jit_compile: str = "auto",
+        precision: str = "auto",
     ) -> Self:
         """Opens a run, a checkpoint, a model directory, an export, or a Hub id.
 
         A Hub id, such as `google-t5/t5-small`, is imported into the user's cache on first use.
         `target_lang` chooses among the languages of a model that has several. `ensemble` adds
-        further models to the search.
+        further models to the search. `jit_compile` is "on", "off" or "auto", which compiles the
+        search on a GPU. `precision` may be "bfloat16" or "float16" in place of float32.
         """
-        return cls.from_engine(formats.load(path, target_lang, ensemble=ensemble))
+        engine = formats.load(
+            path, target_lang, ensemble=ensemble, jit_compile=jit_compile, precision=precision
+        )
+        return cls.from_engine(engine)
 
     @property
     def model(self) -> Any:

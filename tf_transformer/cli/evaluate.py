@@ -2,7 +2,6 @@
 --references) with BLEU and chrF. --against compares it with others.
 """
 
-import dataclasses
 import itertools
 import json
 import logging
@@ -15,7 +14,9 @@ from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
 from tf_transformer.cli.translate import (
     check_decoding_flags,
+    check_glossary_flag,
     define_ensemble_flag,
+    define_glossary_flag,
     define_protect_flag,
 )
 from tf_transformer.config import DecodingConfig
@@ -24,7 +25,7 @@ from tf_transformer.errors import UserError
 from tf_transformer.evaluation import comparison, scores, texts
 from tf_transformer.evaluation.texts import Texts
 from tf_transformer.formats import targets
-from tf_transformer.formats.engine import Engine
+from tf_transformer.formats.engine import Engine, EngineConfig
 from tf_transformer.translation.batches import BATCH_SIZE
 from tf_transformer.translation.job import Job
 
@@ -66,8 +67,10 @@ def define_flags(flags: Flags) -> None:
     )
     flags.define("json", bool, False, "Print one JSON object.")
     define_protect_flag(flags)
+    define_glossary_flag(flags)
     flags.define("batch_size", int, BATCH_SIZE, "Most sentences translated at once.")
     flags.define_settings(DecodingConfig, without=["n_best"])
+    flags.define_settings(EngineConfig)
     flags.define_settings(ReadingConfig)
 
 
@@ -109,10 +112,14 @@ def run(flags: Flags) -> None:
 
 def _translate(flags: Flags, reading: ReadingConfig) -> Texts:
     options = check_decoding_flags(flags) | {"n_best": 1}
+    check_glossary_flag(flags)
+    computing = flags.given(EngineConfig)
     engines: list[tuple[str, Engine]] = []
     for name in [flags.model, *flags.listed("against")]:
         ensemble = [] if engines else flags.listed("ensemble")
-        engine = formats.load(name, reading.target_lang, insist=False, ensemble=ensemble)
+        engine = formats.load(
+            name, reading.target_lang, insist=False, ensemble=ensemble, **computing
+        )
         engines.append((" + ".join([name, *ensemble]), engine))
         reading = reading.falling_back_on(*engine.languages)
     corpus = Corpus.load(_with_split(flags.data), **reading.to_dict())
@@ -123,11 +130,9 @@ def _translate(flags: Flags, reading: ReadingConfig) -> Texts:
     for name, engine in engines:
         engine.adopt(targets.with_language(engine.description, target_lang, name, insist=False))
     comparison.check_size(len(engines), len(pairs))
-    _check_outputs(flags, {"--data": corpus.files})
-    jobs = [
-        (name, Job(engine, options, flags.batch_size, split_sentences=False, protect=flags.protect))
-        for name, engine in engines
-    ]
+    _check_outputs(flags, {"--data": corpus.files, "--glossary": [flags.glossary or os.devnull]})
+    how = {"split_sentences": False, "protect": flags.protect, "glossary": flags.glossary}
+    jobs = [(name, Job(engine, options, flags.batch_size, **how)) for name, engine in engines]
     systems: list[texts.System] = []
     for name, job in jobs:
         with streams.open_output((not systems and flags.output) or os.devnull) as write:
@@ -155,8 +160,8 @@ def _with_split(data: str) -> str:
 
 
 def _read(flags: Flags, reading: ReadingConfig) -> Texts:
-    for_models = {field.name for field in dataclasses.fields(DecodingConfig)}
-    for_models |= {"output", "ensemble", "batch_size", "protect", *reading.to_dict()}
+    for_models = {*flags.given(DecodingConfig), *flags.given(EngineConfig), *reading.to_dict()}
+    for_models |= {"output", "ensemble", "batch_size", "protect", "glossary"}
     for name in sorted(for_models - {"source_lang", "target_lang", "encoding"}):
         if flags.was_given(name):
             raise UserError(f"--{name} goes with --model and --data, not with --hypotheses.")

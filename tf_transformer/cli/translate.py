@@ -19,6 +19,7 @@ from tf_transformer.cli.flags import Flags
 from tf_transformer.cli.streams import Row
 from tf_transformer.config import DecodingConfig
 from tf_transformer.errors import UserError
+from tf_transformer.formats.engine import Engine, EngineConfig
 from tf_transformer.text.lines import clean, is_damaged, read_raw_lines, warn_of_damage
 from tf_transformer.translation.batches import BATCH_SIZE, check_batch_size
 from tf_transformer.translation.job import Job
@@ -41,12 +42,13 @@ def define_flags(flags: Flags) -> None:
     flags.define("source_lang", str, None, "Whose rules split sentences; by default the model's.")
     define_protect_flag(flags)
     flags.define("keep_layout", bool, False, "Keep indentation, tabs and fenced code as they are.")
-    flags.define("glossary", str, None, "A table of terms, each with the translation to use.")
+    define_glossary_flag(flags)
     flags.define("strict", bool, False, "End with status 1 if any line got a warning.")
     flags.define("json", bool, False, "Write JSON Lines with scores, as --n_best does.")
     flags.define("targets", str, None, "Score this file's lines as translations of the input's.")
     flags.define("batch_size", int, BATCH_SIZE, "Most sentences translated at once.")
     flags.define_settings(DecodingConfig)
+    flags.define_settings(EngineConfig)
 
 
 def define_ensemble_flag(flags: Flags) -> None:
@@ -57,6 +59,23 @@ def define_ensemble_flag(flags: Flags) -> None:
 def define_protect_flag(flags: Flags) -> None:
     help = "Keep numbers, placeholders, tags and the like. --noprotect gives the bare model."
     flags.define("protect", bool, True, help)
+
+
+def define_glossary_flag(flags: Flags) -> None:
+    flags.define("glossary", str, None, "A table of terms, each with the translation to use.")
+
+
+def check_glossary_flag(flags: Flags) -> None:
+    if flags.glossary is not None and not Path(flags.glossary).expanduser().is_file():
+        raise UserError(f"--glossary={flags.glossary} is not a file; check the path.")
+
+
+def load_engine(flags: Flags) -> Engine:
+    """The engine that --model, --target_lang, --ensemble and `EngineConfig`'s flags ask for."""
+    ensemble = flags.listed("ensemble")
+    return formats.load(
+        flags.model, flags.target_lang, ensemble=ensemble, **flags.given(EngineConfig)
+    )
 
 
 def check_decoding_flags(flags: Flags) -> dict[str, Any]:
@@ -73,8 +92,7 @@ def run(flags: Flags) -> None:
     for_searches = [*sorted(options), *filter(flags.was_given, ("glossary", "keep_layout"))]
     if flags.targets and for_searches:
         raise UserError(f"--targets scores and does not search; leave --{for_searches[0]} out.")
-    if flags.glossary is not None and not Path(flags.glossary).expanduser().is_file():
-        raise UserError(f"--glossary={flags.glossary} is not a file; check the path.")
+    check_glossary_flag(flags)
     if flags.targets == "-" and flags.input in (None, "-"):
         raise UserError("--input and --targets cannot both be standard input; name a file.")
     with contextlib.ExitStack() as stack:
@@ -93,9 +111,8 @@ def run(flags: Flags) -> None:
         if from_files:  # A file that is not text is refused before the wait for the model.
             rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
 
-        engine = formats.load(flags.model, flags.target_lang, ensemble=flags.listed("ensemble"))
         job = Job(
-            engine,
+            load_engine(flags),
             options,
             flags.batch_size,
             flags.split_sentences,
