@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest -q --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 SHIPPED := saved_models/tatoeba-en-de
 
-.PHONY: install install-peers demo test test-quick test-release test-published test-server-version bench bench-accelerators lint constraints
+.PHONY: install install-peers demo test test-quick test-release test-published test-server-version bench bench-gpu bench-accelerators lint constraints
 
 install: $(INSTALLED)
 
@@ -14,7 +14,7 @@ $(INSTALLED): setup.cfg constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
 	touch $@
 
-# PyTorch, transformers and CTranslate2, for the benchmarks and the tests of `import`.
+# PyTorch, JAX, transformers and CTranslate2, for the benchmarks and the tests of `import`.
 install-peers: .venv-peers/installed
 
 .venv-%/installed: benchmarks/peers/requirements-%.txt
@@ -56,6 +56,11 @@ bench: install install-peers .venv-opennmt/installed
 	$(BIN)/python benchmarks/training_speed.py $(NEWS:%=--base_data=%)
 	$(BIN)/python benchmarks/decoding_speed.py $(NEWS:%=--base_data=%) $(NEWSTEST:%=--newstest=%) $(TATOEBA:%=--tatoeba=%)
 
+# Checks and times the product on one GPU, and prints a table for docs/performance.md.
+bench-gpu: install install-peers .venv-jax/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[gpu]'
+	$(BIN)/python benchmarks/gpu.py
+
 # Compiles the steps of base.flags and big.flags for devices that need not be here.
 bench-accelerators: install .venv-jax/installed
 	.venv-jax/bin/pip install --quiet 'jax[tpu]' 2> /dev/null || echo "libtpu does not install here."
@@ -67,6 +72,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Rebuilds .venv with the newest versions that setup.cfg allows, and pins them.
 constraints:

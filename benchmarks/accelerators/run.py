@@ -8,27 +8,21 @@ Contestants take turns, and a figure is the median, in target tokens without pad
 
 import argparse
 import importlib.util
-import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the device.
+sys.path.append(str(Path(__file__).parent.parent / "peers"))
+
+from packed import Batches, Pass, plain_jax, pytorch, read_batches  # isort: skip  It sets up JAX.
 
 import bundle
 import jax
-import jax_transformer
 import numpy as np
+from peaks import peak_tflops
 from stablehlo import Program
-
-# Dense bfloat16, as the makers give it. The first name that fits counts.
-PEAK_TFLOPS = {"A100": 312, "H100 PCIe": 756, "H100": 989, "H200": 989, "TPU v5 lite": 197}
-
-Batches = Sequence[Sequence[np.ndarray]]
-Pass = Callable[[], list[float]]  # Trains on each batch once, and returns the losses.
 
 
 def ours(directory: Path, task: dict[str, Any], batches: Batches) -> Pass:
@@ -51,31 +45,6 @@ def ours(directory: Path, task: dict[str, Any], batches: Batches) -> Pass:
     return train
 
 
-def plain_jax(task: dict[str, Any], batches: Batches) -> Pass:
-    step, state = jax_transformer.make_step(task), jax_transformer.first_state(task)
-    placed = jax.device_put(batches)
-
-    def train() -> list[float]:
-        nonlocal state
-        losses = []
-        for batch in placed:
-            loss, state = step(batch, state)
-            losses.append(loss)
-        return list(map(float, losses))
-
-    return train
-
-
-def pytorch(task: dict[str, Any], batches: Batches) -> Pass:
-    sys.path.append(str(Path(__file__).parent.parent / "peers"))
-    import torch
-    from pytorch_transformer import DEVICE, Trainer
-
-    trainer = Trainer(task)
-    placed = [[torch.from_numpy(field).long().to(DEVICE) for field in batch] for batch in batches]
-    return lambda: list(map(float, [trainer.step_on_packed(*batch) for batch in placed]))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path)
@@ -83,14 +52,12 @@ def main() -> None:
     parser.add_argument("--peak_tflops", type=float, help="for a device that is not listed")
     options = parser.parse_args()
     task, device = bundle.read_task(options.directory), jax.devices()[0].device_kind
-    with np.load(options.directory / "batches.npz") as archive:
-        batches = list(zip(*archive.values(), strict=True))
-    tokens = sum(np.count_nonzero(batch[3]) for batch in batches)
+    batches, tokens = read_batches(options.directory)
     print(f"{device}, JAX {jax.__version__}, {task['precision']}, batches of {task['batch'][-1]}")
 
     passes = {"ours": ours(options.directory, task, batches), "plain JAX": plain_jax(task, batches)}
     if importlib.util.find_spec("torch"):
-        passes["PyTorch"] = pytorch(task, batches)
+        passes["compiled PyTorch"] = pytorch(task, batches)
     losses = {name: train() for name, train in passes.items()}  # This compiles, too.
     if expected := task.get("losses_of_fit"):
         error = np.abs(np.subtract(losses["ours"], expected)).max()
@@ -104,7 +71,7 @@ def main() -> None:
             start = time.perf_counter()
             train()
             seconds[name].append(time.perf_counter() - start)
-    peak = options.peak_tflops or next((p for n, p in PEAK_TFLOPS.items() if n in device), None)
+    peak = options.peak_tflops or peak_tflops(device)
     print("\n| Step | Tokens/s | TFLOP/s | Share of peak | Loss, first and last |")
     print("|---|--:|--:|--:|--:|")
     for name, turns in seconds.items():

@@ -40,7 +40,7 @@ class Trainer:
     ) -> torch.Tensor:
         padding = source == self.task["pad_id"]
         output = self.transformer(
-            *(self._embed(ids, slice(ids.shape[1])) for ids in (source, inputs)),
+            *(self._embed(ids) for ids in (source, inputs)),
             tgt_mask=self.transformer.generate_square_subsequent_mask(inputs.shape[1], DEVICE),
             tgt_is_causal=True,
             src_key_padding_mask=padding,
@@ -49,34 +49,8 @@ class Trainer:
         real = target != self.task["pad_id"]
         return self._update(self._loss(output[real], target[real]))
 
-    def step_on_packed(self, *batch: torch.Tensor) -> torch.Tensor:
-        """Nothing here waits for the device."""
-        source, inputs, source_segments, target_segments, target = batch
-        sources, targets, across = (
-            queries[:, :, None] == keys[:, None]
-            for queries, keys in (
-                (source_segments, source_segments),
-                (target_segments, target_segments),
-                (target_segments, source_segments),
-            )
-        )
-
-        def bias(allowed: torch.Tensor) -> torch.Tensor:
-            return torch.where(allowed, 0.0, -1e9).repeat_interleave(self.task["num_heads"], 0)
-
-        with torch.autocast(DEVICE, torch.bfloat16, self.task["precision"] == "bfloat16"):
-            output = self.transformer(
-                self._embed(source, sources.tril(-1).sum(-1)),
-                self._embed(inputs, targets.tril(-1).sum(-1)),
-                *map(bias, (sources, targets.tril(), across)),
-                src_is_causal=False,
-                tgt_is_causal=False,
-            )
-            loss = self._loss(output.flatten(0, 1), target.flatten())
-        return self._update(loss)
-
-    def _embed(self, ids: torch.Tensor, positions: Any) -> torch.Tensor:
-        x = self.embedding(ids) * self.task["d_model"] ** 0.5 + self.positions[positions]
+    def _embed(self, ids: torch.Tensor) -> torch.Tensor:
+        x = self.embedding(ids) * self.task["d_model"] ** 0.5 + self.positions[: ids.shape[1]]
         return nn.functional.dropout(x, self.task["dropout"])
 
     def _loss(self, output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
