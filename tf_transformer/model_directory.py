@@ -35,7 +35,7 @@ class Subclass(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """All there is to a model but its weights. Exports carry it too."""
+    """Everything about a model except its weights. Exports carry it too."""
 
     config: TransformerConfig
     vocabulary: Vocabulary
@@ -44,6 +44,7 @@ class Description:
     training: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its step and scores.
     subclass: Subclass | None = None
     card: bytes = b""
+    origin: str | None = None  # `ID@COMMIT`, if it was imported from the Hugging Face Hub.
 
     def write(self, directory: Path, *checked: str) -> None:
         """Writes into `directory`, with checksums of the files named in `checked`."""
@@ -62,8 +63,12 @@ class Description:
         }
         if self.card:
             (directory / CARD).write_bytes(self.card)
-        if self.subclass:
-            content["subclass"] = self.subclass._asdict()
+        optional = {
+            "subclass": self.subclass and self.subclass._asdict(),
+            "directions": self.vocabulary.prefixes.directions,
+            "origin": self.origin,
+        }
+        content |= {name: value for name, value in optional.items() if value}
         (directory / CONFIG).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
 
     @classmethod
@@ -76,7 +81,8 @@ class Description:
             content = json.loads(path.read_bytes())
             _check_version(content["format_version"])
             kind, options = _kind_of_vocabulary(dict(content["vocabulary"]))
-            prefixes = Prefixes(**options.pop("prefixes", {}))
+            directions = tuple(content.get("directions", ()))
+            prefixes = Prefixes(**options.pop("prefixes", {}), directions=directions)
             config = TransformerConfig.from_dict(content["model"])
             languages = Languages(**content["languages"])
             decoding = DecodingConfig.from_dict(content["decoding"])
@@ -98,11 +104,12 @@ class Description:
                     "Copy the whole model again."
                 )
         vocabulary = kind.read(directory, **options)
-        if prefixes:
-            vocabulary = vocabulary.with_prefixes(prefixes)
+        prefixes = prefixes or dataclasses.replace(vocabulary.prefixes, directions=directions)
+        vocabulary = vocabulary.with_prefixes(prefixes)
         vocabulary.check_fits(config)
         card = (directory / CARD).read_bytes() if (directory / CARD).is_file() else b""
-        return cls(config, vocabulary, languages, decoding, training, subclass, card)
+        origin = content.get("origin")
+        return cls(config, vocabulary, languages, decoding, training, subclass, card, origin)
 
 
 def find(path: files.PathLike) -> Path:

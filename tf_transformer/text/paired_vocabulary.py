@@ -1,6 +1,5 @@
 """An imported model's vocabulary: a SentencePiece model for each side, and one table of ids."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,7 @@ import sentencepiece
 
 from tf_transformer.text import punctuation
 from tf_transformer.text.prefixes import Prefixes
-from tf_transformer.text.vocabulary import SPACE, UNKNOWN_MARK, Vocabulary
+from tf_transformer.text.vocabulary import SPACE, UNKNOWN_MARK, Vocabulary, add_characters
 
 _TAG = re.compile(">>([^<]*)<<")  # Chooses the target language of a multilingual model.
 
@@ -58,9 +57,17 @@ class PairedVocabulary(Vocabulary):
 
     @property
     def options(self) -> dict[str, Any]:
-        prefixes = self.prefixes.default and dataclasses.asdict(self.prefixes)
+        prefixes = self.prefixes.default and self.prefixes.to_dict()
         options = {"moses": self.moses, "prefixes": prefixes}
         return {name: value for name, value in options.items() if value}
+
+    def _with_pieces_for(self, unknown: set[str]) -> Self:
+        """A piece is unknown if a side's model lacks its characters, or if it has no id."""
+        source, target = (add_characters(proto, unknown) for proto in self.protos)
+        cutter = type(self)(source, target, self.table, self._special)
+        pieces = {*cutter.side_pieces(), *cutter.side_pieces(target=True)}
+        added = sorted(pieces & {*unknown, *"".join(unknown)} - {*self.table})
+        return type(self)(source, target, self.table + added, self._special, self.moses)
 
     def __len__(self) -> int:
         return len(self.table)

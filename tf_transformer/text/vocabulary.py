@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import dataclasses
 import functools
 import io
 import random
@@ -28,6 +27,8 @@ _UNKNOWN_ID = 1
 _LONGEST_PREFIX = 32  # Pieces. It goes before every part of a sentence that has to be cut.
 _TAGGED = 0.9  # The share of sources from which on a corpus is one with tags.
 _LONGEST_SAMPLE = 4096  # Bytes. SentencePiece learns nothing more from longer lines.
+# Control characters, and the marks of text that is already lost. No model should learn them.
+_NOT_TEXT = re.compile(f"[\x00-\x1f\x7f-\x9f\ufffd{UNKNOWN_MARK}]")
 
 Item = TypeVar("Item")
 
@@ -132,7 +133,7 @@ class Vocabulary:
     @property
     def options(self) -> dict[str, Any]:
         """What its files do not say, where it says anything."""
-        prefixes = self.prefixes != self._own_prefixes and dataclasses.asdict(self.prefixes)
+        prefixes = self.prefixes != self._own_prefixes and self.prefixes.to_dict()
         options = {"special_ids": self._special, "prefixes": prefixes}
         return {name: value for name, value in options.items() if value}
 
@@ -141,6 +142,26 @@ class Vocabulary:
         changed = copy.copy(self)
         changed.prefixes = prefixes
         return changed
+
+    def with_characters(self, corpus: Iterable[tuple[str, str]]) -> Self:
+        """A copy with a piece for each character that `corpus` has and this vocabulary lacks.
+
+        The old pieces keep their ids, and text without those characters is cut as before. If
+        nothing is lacking, as always with byte fallback, the result is this vocabulary itself.
+        """
+        if self.has_byte_fallback:
+            return self
+        unknown = set()
+        for pair in as_pairs(corpus):
+            for text, target in zip(pair, (False, True), strict=True):
+                if self.unknown_id in self.encode(text, target=target):
+                    pieces = self.cut(self.split_tag(text)[1], target=target)
+                    unknown |= {piece for piece, id in pieces if id == self.unknown_id}
+        larger = self._with_pieces_for(unknown).with_prefixes(self.prefixes)
+        return self if larger.contents == self.contents else larger
+
+    def _with_pieces_for(self, unknown: set[str]) -> Self:
+        return type(self)(add_characters(self.proto, unknown), self._special)
 
     def save(self, path: files.PathLike) -> None:
         if self.options or len(self.contents) > 1:
@@ -255,6 +276,19 @@ class Vocabulary:
     def side_pieces(self, *, target: bool = False) -> list[str]:
         """The pieces that a source, or a `target`, is cut into, in SentencePiece's order."""
         return self.pieces(range(len(self)))
+
+
+def add_characters(proto: bytes, texts: Iterable[str]) -> bytes:
+    """A SentencePiece model with the characters of `texts` that it lacks, after its own pieces."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+    model = ModelProto.FromString(proto)
+    lacking = set(_NOT_TEXT.sub("", "".join(texts))) - {piece.piece for piece in model.pieces}
+    # A lower score would change that of the unknown piece, which SentencePiece derives from it.
+    score = min(piece.score for piece in model.pieces)
+    for character in sorted(lacking):
+        model.pieces.add(piece=character, score=score)
+    return model.SerializeToString() if lacking else proto
 
 
 def reservoir(items: Iterable[Item], size: int, seed: int) -> list[Item]:
