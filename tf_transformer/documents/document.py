@@ -3,20 +3,29 @@
 import importlib
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tf_transformer.documents.rewriting import Answer, Rewriter, Text
 from tf_transformer.model_directory import Languages
 
-# By suffix, each format's module and function. A module is imported when it is first needed.
+
+class Format(NamedTuple):
+    """Where a format's function is. Its module is imported when it is first needed."""
+
+    name: str
+    module: str
+    function: str = "rewrite"
+
+
 FORMATS = {
-    **dict.fromkeys([".po", ".pot"], ("po", "rewrite")),
-    **dict.fromkeys([".xlf", ".xliff"], ("xliff", "rewrite")),
-    **dict.fromkeys([".json", ".arb"], ("json", "rewrite")),
-    **dict.fromkeys([".html", ".htm", ".xhtml"], ("html", "rewrite")),
-    **dict.fromkeys([".md", ".markdown"], ("markdown", "rewrite")),
-    ".srt": ("subtitles", "rewrite_srt"),
-    ".vtt": ("subtitles", "rewrite_vtt"),
-    **dict.fromkeys([".ass", ".ssa"], ("subtitles", "rewrite_ass")),
+    **dict.fromkeys([".po", ".pot"], Format("PO", "po")),
+    **dict.fromkeys([".xlf", ".xliff"], Format("XLIFF", "xliff")),
+    **dict.fromkeys([".json", ".arb"], Format("JSON", "json")),
+    **dict.fromkeys([".html", ".htm", ".xhtml"], Format("HTML", "html")),
+    **dict.fromkeys([".md", ".markdown"], Format("Markdown", "markdown")),
+    ".srt": Format("SubRip subtitles", "subtitles", "rewrite_srt"),
+    ".vtt": Format("WebVTT subtitles", "subtitles", "rewrite_vtt"),
+    **dict.fromkeys([".ass", ".ssa"], Format("SubStation subtitles", "subtitles", "rewrite_ass")),
 }
 
 
@@ -31,7 +40,7 @@ class Document:
     def __init__(
         self, source: str, suffix: str, languages: Languages, name: str = "The text"
     ) -> None:
-        module, function = FORMATS[suffix]
+        _, module, function = FORMATS[suffix]
         self._rewrite = getattr(importlib.import_module(f"{__package__}.{module}"), function)
         self._languages, self._name = languages, name
         line_ends = set(re.findall(r"\r\n?|\n", source))

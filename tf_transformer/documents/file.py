@@ -32,9 +32,10 @@ _HEAD = 1 << 14  # A declaration is looked for in so many characters.
 _logger = logging.getLogger(__name__)
 
 
-def is_document(path: PathLike) -> bool:
-    """Whether the file's suffix is that of a document."""
-    return Path(path).suffix.lower() in FORMATS
+def format_of(path: PathLike) -> str | None:
+    """The name of the format that the file's suffix stands for, if it is a document's."""
+    found = FORMATS.get(Path(path).suffix.lower())
+    return found and found.name
 
 
 class DocumentFile:
@@ -42,7 +43,7 @@ class DocumentFile:
 
     def __init__(self, path: PathLike, encoding: str | None = None) -> None:
         self._name, self._suffix = str(path), Path(path).suffix.lower()
-        if not is_document(path):
+        if not format_of(path):
             raise UserError(
                 f"The format of {path} is not known. A document's name ends in one of "
                 f"{', '.join(FORMATS)}; rename it, or translate it line by line."
@@ -79,7 +80,7 @@ class DocumentFile:
         return self._encoded(text), warnings
 
     def _declaration(self, text: str) -> re.Match[str] | None:
-        before = _DECLARATIONS.get(FORMATS[self._suffix][0])
+        before = _DECLARATIONS.get(FORMATS[self._suffix].module)
         return re.search(rf"(?:{before})([\w-]+)", text[:_HEAD], re.I) if before else None
 
     def _declared(self, head: str) -> str | None:
