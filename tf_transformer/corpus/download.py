@@ -123,7 +123,7 @@ def _receive(download: Download) -> None:
     """Asks once for the rest of the file. Neither pooch nor TFDS can resume, so this is ours."""
     from urllib.request import Request, urlopen
 
-    from tqdm import tqdm
+    from rich import console, progress
 
     done = _size(download.partial)
     request = Request(download.url, headers={"Range": f"bytes={done}-"} if done else {})
@@ -132,12 +132,13 @@ def _receive(download: Download) -> None:
         # Checked first, so that a proxy's login page does not cost what has been kept.
         if response.length not in (None, download.size - done):
             raise ValueError(f"the server offers {done + response.length:,} bytes")
-        bar = {"total": download.size, "initial": done, "desc": f"Downloading {download.path.name}"}
-        mode = "ab" if done else "wb"
-        with download.partial.open(mode) as file, tqdm.wrapattr(file, "write", **bar) as shown:
+        bar = progress.Progress(console=console.Console(stderr=True), redirect_stdout=False)
+        task = bar.add_task(f"Downloading {download.path.name}", total=download.size)
+        with download.partial.open("ab" if done else "wb") as file, bar:
             # Unlike `read`, this holds nothing back that a timeout would lose.
             while file.tell() < download.size and (chunk := response.read1(1 << 20)):
-                shown.write(chunk)
+                file.write(chunk)
+                bar.update(task, completed=file.tell())
     if _size(download.partial) < download.size:
         raise ConnectionError("the connection was closed early")
 
