@@ -97,3 +97,14 @@ def test_moses_gives_the_word_counts_that_multi30k_publishes(real_data, name, la
     tokens = scores._moses_tokenizer(language, lowercase=True)
     lines = read_lines(real_data / f"multi30k/{name}.{language}.gz")
     assert sum(len(tokens(line).split()) for line in lines) == words
+
+
+def test_ter_by_character_does_not_have_the_default_signature():
+    texts = ["猫が庭で寝ています。"], [["犬が庭で寝ています。"]]
+    by_word, by_character = (
+        scores.score(*texts, ter=True, tokenize=way) for way in ("13a", "char")
+    )
+    assert (by_word.ter, by_character.ter) == pytest.approx((100, 10))
+    assert "tok:tercom|norm:no" in by_word.ter_signature
+    assert by_character.ter_signature == by_word.ter_signature.replace("tok:tercom", "tok:char")
+    assert "tok:" not in by_character.chrf_signature

@@ -85,7 +85,13 @@ class Measure(NamedTuple):
 
     metric: Any
     references: list[list[str | None]]
-    prepare: Callable[[str], str] = str
+    prepare: Callable[[str], str]
+    tokenizer: str | None  # The name of `prepare`, of which sacreBLEU's signature knows nothing.
+
+    def signature(self) -> str:
+        signature = self.metric.get_signature()
+        signature.update("tok", self.tokenizer or signature.info.get("tok"))
+        return str(signature)
 
     def of_corpus(self, hypotheses: Sequence[str]) -> float:
         return self.metric.corpus_score(list(map(self.prepare, hypotheses)), None).score
@@ -122,22 +128,21 @@ class Scorer:
         self._reference_sets = reference_sets
         tokenize = choose_tokenizer(tokenize, target_lang, reference_sets[0])
         language = languages.base(target_lang or _MOSES_LANGUAGE)
-        self._tokenize = f"moses-{language}" if tokenize == "moses" else None
         # `force` silences sacreBLEU's complaint about tokenised input, which here may be intended.
         bleu = functools.partial(BLEU, tokenize="none", force=True)
         if tokenize == "moses":
-            main = self._measure(bleu, _moses_tokenizer(language, lowercase), lowercase=lowercase)
+            moses = _moses_tokenizer(language, lowercase)
+            main = self._measure(bleu, moses, f"moses-{language}", lowercase=lowercase)
         else:
             main = self._measure(bleu, tokenize=tokenize, lowercase=lowercase)
         self.measures = {"bleu": main, "chrf": self._measure(CHRF, lowercase=lowercase)}
         if chrf_plus_plus:
             self.measures["chrf_plus_plus"] = self._measure(CHRF, lowercase=lowercase, word_order=2)
-        if ter:
+        if ter and tokenize == "char":
+            self.measures["ter"] = self._measure(TER, " ".join, "char")
+        elif ter:
             asian = tokenize in ("zh", "ja-mecab")
-            by_character = " ".join if tokenize == "char" else str
-            self.measures["ter"] = self._measure(
-                TER, by_character, normalized=asian, asian_support=asian
-            )
+            self.measures["ter"] = self._measure(TER, normalized=asian, asian_support=asian)
         if paper_bleu:
             self.measures["paper_bleu"] = self._measure(bleu, _paper_tokenizer(language))
 
@@ -147,19 +152,18 @@ class Scorer:
         for name, measure in self.measures.items():
             fields[name] = measure.of_corpus(hypotheses)
             if name != "paper_bleu":
-                fields[f"{name}_signature"] = str(measure.metric.get_signature())
-        signature = fields.pop("bleu_signature")
-        if self._tokenize:
-            signature = signature.replace("tok:none", f"tok:{self._tokenize}")
-        return Scores(signature=signature, **fields)
+                fields[f"{name}_signature"] = measure.signature()
+        return Scores(signature=fields.pop("bleu_signature"), **fields)
 
-    def _measure(self, metric: Any, prepare: Callable[[str], str] = str, **options: Any) -> Measure:
+    def _measure(
+        self, metric: Any, prepare: Any = str, tokenizer: str | None = None, **options: Any
+    ) -> Measure:
         rows = [
             [prepare(text) if text.strip() or not "".join(row).strip() else None for text in row]
             for row in zip(*self._reference_sets, strict=True)
         ]
         references = [list(texts) for texts in zip(*rows, strict=True)]
-        return Measure(metric(references=references, **options), references, prepare)
+        return Measure(metric(references=references, **options), references, prepare, tokenizer)
 
 
 def bleu(
