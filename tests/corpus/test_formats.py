@@ -145,7 +145,7 @@ def test_json_nulls_and_numbers(read):
         ('{"en": "a", "de": "b"}\n{"en": "a", "de', "line 2: not valid JSON"),
         ('{"en": "a", "de": "b"}\n\n{"en": "a"}', 'line 3: the key "de" is missing'),
         ('{"en": "a", "de": ["b"]}', 'line 1: the key "de" must be a string'),
-        ('[{"en": "a", "de": "b"}]', "line 1: not a JSON object.*jq"),
+        ('[["a", "b"]]', "line 1: not a JSON object"),
         ('"text"', "line 1: not a JSON object"),
         ('{"a": "x", "b": "y", "c": "z"}', 'has "a", "b", "c".*--source_column'),
         ('{"en":' * 50_000, "line 1: not valid JSON .*depth"),

@@ -315,3 +315,50 @@ def test_zip_files(write):
     ]:
         with pytest.raises(UserError, match=message):
             pairs(data, "en", "fr")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("./c.en", "./c.de"),
+        ("_data/c.en", "_data/c.de"),
+        ("en/train.en", "de/train.de"),
+        ("news-src.en", "news-ref.de"),
+        ("English.en.txt", "German.de.txt"),
+    ],
+)
+def test_files_in_a_zip_that_belong_together(write, names):
+    members = dict(zip(names, PAIRS[0], strict=True)) | {"./": "", "./.DS_Store": "x"}
+    assert pairs(zipped("a.zip", members)) == PAIRS[:1]
+
+
+@pytest.mark.parametrize(
+    "names", [("train.en", "test.de"), ("train/a.en", "dev/a.de"), ("part1.en", "part2.de")]
+)
+def test_files_in_a_zip_that_do_not(write, names):
+    with pytest.raises(UserError, match=f"{names[0]}.*unpack it and give SOURCE_FILE,TARGET_FILE"):
+        pairs(zipped("a.zip", dict(zip(names, PAIRS[0], strict=True))))
+
+
+@pytest.mark.parametrize(
+    "header", [("eng", "day"), ("day", "xkl"), ("Indonesian", "Basap dialect")]
+)
+def test_a_header_with_a_rare_language_over_single_words_is_warned_of(write, caplog, header):
+    rows = [("water", "aaa"), ("stone", "bbb")]
+    assert pairs(workbook("a.xlsx", Words=[header, *rows]), header="yes") == rows
+    assert pairs(write("b.tsv", tsv([("cat", "Katze"), *rows]))) and not caplog.text
+    assert pairs("a.xlsx") == [header, *rows]
+    assert "a.xlsx, line 1: read as a pair, but it may be a header" in caplog.text
+
+
+@pytest.mark.parametrize("cell", ["Z1048576", "XFD1048576", "XFD2000"])
+def test_a_far_cell_is_refused_before_the_sheet_is_loaded(write, monkeypatch, cell):
+    book = openpyxl.load_workbook(workbook("a.xlsx", Text=PAIRS))
+    book["Text"][cell].number_format = "0.00"  # A format alone costs nothing.
+    book.save("a.xlsx")
+    assert pairs("a.xlsx") == PAIRS
+    book["Text"][cell] = "x"
+    book.save("a.xlsx")
+    monkeypatch.setattr("python_calamine.CalamineWorkbook", None)
+    with pytest.raises(UserError, match="nearly empty. Delete the stray cells"):
+        pairs("a.xlsx")

@@ -184,3 +184,16 @@ def test_all_of_wmts_references_and_systems_but_not_its_test_suites(evaluate):
 def test_other_markup_is_refused(evaluate, line):
     write("out.txt", [line]), write("ref", ["b"])
     assert not evaluate("--hypotheses=out.txt", "--references=ref") and "out.txt" in evaluate.error
+
+
+@pytest.mark.parametrize(
+    "hypotheses", [["Hund.", "Katze."] * 2, ["?", "?", *["Hund.", "Katze."] * 2]]
+)
+def test_hypotheses_may_have_the_lines_of_a_test_suite_or_not(evaluate, hypotheses):
+    content = (CORPORA / "repeated-ids.xml").read_text()
+    document = content[content.index("<doc") : content.index("</collection>")]
+    suite = document.replace("<doc", '<doc testsuite="idioms"')
+    Path("ref.xml").write_text(content.replace(document, suite + document * 2))
+    write("plain", hypotheses)
+    result = evaluate("--hypotheses=plain", "--references=ref.xml")
+    assert (result["sentences"], result["chrf"]) == (4, 100)

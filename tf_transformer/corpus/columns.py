@@ -80,17 +80,37 @@ def choose(texts: Sequence[Column], reading: ReadingConfig, where: str) -> tuple
     return best[0]
 
 
+def name_two_sides(texts: Sequence[Column]) -> bool:
+    """Whether the names alone show that there is a pair. "source" beside "text" is an origin."""
+    meanings = {one.language or one.role for one in texts} - {None}
+    return len(meanings) > 1 and meanings != {"source", "text"}
+
+
 def by_flags(found: Sequence[Column], reading: ReadingConfig, where: str) -> list[Column]:
+    """The columns of --source_column and --target_column: by number, name or innermost key."""
     chosen = []
     for side, flag in ("source", reading.source_column), ("target", reading.target_column):
-        fitting = [one for one in found if str(one.place + 1) == flag]
-        chosen += fitting or [one for one in found if one.name.casefold() == fold(flag)]
+        chosen += (
+            [one for one in found if str(one.place + 1) == flag]
+            or [one for one in found if fold(one.name) == fold(flag)]
+            or [one for one in found if one.name.endswith(f".{flag}")]
+        )
         if len(set(chosen)) != 1 + (side == "target"):
             raise UserError(
                 f"--{side}_column={flag} does not name one column of its own: {where} has "
                 f"{listed([one.name for one in found])}, numbered 1 to {len(found)}."
             )
     return chosen
+
+
+def remainder(name: str, own_languages: Sequence[str | None]) -> list[str]:
+    """The words of a file's name that say neither its side nor its language."""
+    return [
+        word
+        for word in _WORD_BREAK.split(name.casefold())
+        if _ROLE_OF.get(word) not in ("source", "target")
+        and not any(languages.closeness(word, part) for part in own_languages if part)
+    ]
 
 
 def fold(name: str | None) -> str:

@@ -11,7 +11,8 @@ from tf_transformer.text import languages
 # Each reason in words, with the way to keep its pairs. A pair counts under the first that applies.
 WORDS = {
     "untranslated": "not translated into this language",
-    "fuzzy": "marked as fuzzy or in need of review",
+    "placeholder": "has a placeholder whose text the file does not give",
+    "fuzzy": "marked as fuzzy, draft, rejected or in need of review",
     "undecodable": "undecodable bytes (--nodrop_undecodable keeps them)",
     "empty": "empty side (--nodrop_empty keeps them)",
     "too_long": "too long (--nodrop_too_long keeps them)",

@@ -9,6 +9,7 @@ from tf_transformer.text import languages
 from tf_transformer.text.lines import clean
 
 _STOPS = (".", "!", "?", "。")
+_CODE = re.compile(r"(?:[a-z]{2,3}|[A-Z]{2,3})(?:[_-]\w{2,4})?")
 _NUMBERED = re.compile(r"(?:sentence|text|col|column|lang|language)[ _]?[0-9ab]")
 
 
@@ -33,6 +34,18 @@ def split(rows: list[Record], reading: ReadingConfig) -> tuple[int, Record | Non
         if not pairs and _is_header(row.cells, [one.cells for one in rows[place + 1 :]], reading):
             return place, row
     return start, rows[start] if reading.header == "yes" and rows else None
+
+
+def may_be_header(rows: list[list[str]], reading: ReadingConfig) -> bool:
+    """Whether the first row, which `split` did not take for a header, deserves a warning."""
+    sentences = [any(map(is_sentence, cells)) for cells in rows]
+    if len(rows) < 2 or sentences[0]:
+        return False
+    first = [columns.column(0, cell, reading) for cell in rows[0] if clean(cell)]
+    # Many words of three letters, such as "cat" and "sun", are also a language's code.
+    has_language = any(one.language == "en" or one.language and len(one.name) != 3 for one in first)
+    all_codes = all(one.language or one.role or _CODE.fullmatch(one.name) for one in first)
+    return has_language or all_codes or (len(rows) > 2 and all(sentences[1:]))
 
 
 def is_sentence(cell: str) -> bool:

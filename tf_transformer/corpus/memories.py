@@ -1,23 +1,33 @@
 """What translators' tools save: TMX 1.1 to 1.4, XLIFF 1.2 and 2, and gettext's PO."""
 
+import functools
 import gettext
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tf_transformer.corpus import markup
+from tf_transformer.corpus import inline, markup
 from tf_transformer.corpus.config import ReadingConfig
+from tf_transformer.corpus.markup import Element
 from tf_transformer.corpus.reader import TextFile, Unfinished, Unit
 from tf_transformer.errors import UserError
 from tf_transformer.text import languages
 
+Direction = tuple[str | None, str | None]
+
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _UNTRANSLATED = ("new", "needs-translation", "initial")
-_DRAFT = re.compile(
-    "(?!translated|reviewed|signed-off|final).*(needs-|fuzzy|mt-suggestion|rejected)"
-)
-_XLIFF_LANGUAGES = ("srcLang", "source-language"), ("trgLang", "target-language")
-_MARKED = "seg-source", "target"
+_FINISHED = ("translated", "reviewed", "signed-off", "final")
+_DRAFT_STATE = re.compile("needs-|fuzzy|mt-suggestion|rejected|draft")
+# These overrule `state`: XLIFF 2's refinement of it, and what Trados, memoQ and Phrase write.
+_DRAFT_BY_TOOL = {
+    "subState": _DRAFT_STATE,
+    "conf": re.compile("Unspecified|Draft|Rejected"),
+    "{MQXliff}status": re.compile("NotStarted|(Pre|Machine)Translated|Assembled|Edited|Rejected"),
+    "{http://www.memsource.com/mxlf/2.0}confirmed": re.compile("^0$"),
+}
+_PO_STRING = re.compile(r'(msg[\w\[\]]*|(?="))\s*("(?:[^"\\]|\\.)*+")?')
+_NO_LINE_END = re.compile("[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")  # Except to polib.
 
 
 def tmx_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
@@ -31,42 +41,69 @@ def tmx_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
             if not (language := variant.get(_XML_LANG) or variant.get("lang")):
                 where = f"{file.name}, line {variant.sourceline}"
                 raise UserError(f"{where}: <tuv> does not name its language; add xml:lang.")
-            segment = next(variant.iterchildren("{*}seg"), None)
-            texts.setdefault(languages.tag(language), markup.text(segment, file))
+            segment = next(variant.iterchildren("{*}seg"), variant)  # Some leave <seg> out.
+            texts.setdefault(languages.tag(language), inline.text(segment, file))
         yield Unit(unit.sourceline, texts, unit.get("srclang", source_lang))
 
 
 def xliff_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
     for unit in markup.elements(file, "trans-unit", "unit"):
+        originals = inline.originals_in(unit)
+        inherited = _attributes(*reversed([*unit.iterancestors()]), unit)
         for segment in unit.findall("{*}segment") or [unit]:
-            source, target = segment.find("{*}source"), segment.find("{*}target")
-            # What the target and the elements around it say, where the nearest has the last word.
-            around = [*reversed([*segment.iterancestors()]), segment, *segment.findall("{*}target")]
-            said = {key: value for one in around for key, value in one.items()}
-            pair = [said.get(new) or said.get(old) for new, old in _XLIFF_LANGUAGES]
-            state = f"{said.get('state')} {said.get('state-qualifier')}"
-            fuzzy = said.get("approved") != "yes" and _DRAFT.match(state)
+            own_source, own_target = segment.find("{*}source"), segment.find("{*}target")
+            said = inherited | _attributes(segment, own_target)
+            named = (
+                said.get("srcLang") or said.get("source-language") or _language(own_source),
+                said.get("trgLang") or said.get("target-language") or _language(own_target),
+            )
+            direction = _direction(file.name, named, reading.languages)
             wanted = said.get("translate") != "no" and said.get("state") not in _UNTRANSLATED
-            # Trados and others mark the sentences of a paragraph, on both sides.
-            marks = [segment.findall(f"{{*}}{side}//{{*}}mrk[@mtype='seg']") for side in _MARKED]
-            done = {one.get("mid"): one for one in marks[1]}
-            sentences = [(one, done.get(one.get("mid"))) for one in marks[0] if done]
-            for one, other in sentences or [(source, target)]:
-                texts = markup.text(one, file), markup.text(other if wanted else None, file)
-                yield _unit(segment.sourceline, texts, pair, fuzzy, reading)
+            for source, target, status in _sentences(segment, own_source, own_target):
+                source_text = inline.text(source, file, originals)
+                target_text = inline.text(target if wanted else None, file, originals)
+                is_draft = _is_draft(said | _attributes(status))
+                yield _unit(segment.sourceline, source_text, target_text, direction, is_draft)
+
+
+def _attributes(*elements: Element | None) -> dict[str, str]:
+    """The attributes of all elements, of which the later ones win."""
+    return {key: value for one in elements if one is not None for key, value in one.items()}
+
+
+def _language(element: Element | None) -> str | None:
+    return _attributes(element).get(_XML_LANG)
+
+
+def _sentences(segment: Element, source: Element, target: Element) -> list[tuple[Element, ...]]:
+    """The source, target and Trados' status of each sentence that is marked, or of the whole."""
+    statuses = {one.get("id"): one for one in segment.iter("{*}seg")}
+    sources, targets = (
+        segment.findall(f"{{*}}{side}//{{*}}mrk[@mtype='seg']") for side in ("seg-source", "target")
+    )
+    if not sources or not targets:
+        return [(source, target, next(iter(statuses.values()), None))]
+    by_id = {one.get("mid"): one for one in targets}
+    # A sentence that was split by hand is "1 a" in its status, and "1_x0020_a" in its marks.
+    return [
+        (one, by_id.get(one.get("mid")), statuses.get(one.get("mid", "").replace("_x0020_", " ")))
+        for one in sources
+    ]
+
+
+def _is_draft(said: dict[str, str]) -> bool:
+    if any(draft.search(said.get(name, "")) for name, draft in _DRAFT_BY_TOOL.items()):
+        return True
+    if said.get("approved") == "yes" or said.get("state") in _FINISHED:
+        return False
+    return bool(_DRAFT_STATE.search(f"{said.get('state')} {said.get('state-qualifier')}"))
 
 
 def po_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
-    import polib
-
-    # polib would end a line at these too.
-    lines = (re.sub("[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]", " ", line) for line in file.lines())
-    try:
-        catalogue = polib.pofile("\n".join(lines).lstrip("\ufeff") + "\n", encoding="utf-8")
-    except OSError as error:
-        raise UserError(f"{file.name}: {error}. Correct it; `msgfmt --check` tells how.") from None
+    catalogue = read_po(file.lines(), file.name)
     header = catalogue.metadata
-    pair = header.get("X-Source-Language"), header.get("Language", "").partition("@")[0]
+    named = header.get("X-Source-Language"), header.get("Language", "").partition("@")[0]
+    direction = _direction(file.name, named, reading.languages)
     one, many = _plural_forms(header)
     for entry in catalogue:
         pairs = [(entry.msgid, entry.msgstr)]
@@ -74,7 +111,33 @@ def po_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
             forms = entry.msgstr_plural
             pairs = [(entry.msgid, forms.get(one, "")), (entry.msgid_plural, forms.get(many, ""))]
         if not entry.obsolete:
-            yield from (_unit(entry.linenum, texts, pair, entry.fuzzy, reading) for texts in pairs)
+            yield from (_unit(entry.linenum, *pair, direction, entry.fuzzy) for pair in pairs)
+
+
+def read_po(lines: Iterable[str], name: str) -> Any:
+    """The `polib.POFile`. polib does not notice a file that is cut short, so that is done here."""
+    import polib
+
+    tidy, keyword = [], "msgstr"
+    for number, line in enumerate(lines, 1):
+        line = _NO_LINE_END.sub(" ", line).lstrip("\ufeff").strip()
+        if string := _PO_STRING.match(line):
+            keyword = string[1] or keyword
+            if not string[2]:
+                raise UserError(
+                    f"{name}, line {number}: a string is not closed. If the file is cut "
+                    "short, get it again; otherwise add the missing quote."
+                )
+        # polib needs a space after a comment's mark, and does not know that "#=" also lists flags.
+        tidy.append(
+            re.sub("^#(?![#~|])[.:,=]?", lambda mark: f"{mark[0]} ".replace("=", ","), line)
+        )
+    if not keyword.startswith("msgstr"):
+        raise UserError(f"{name} is cut short: its last entry has no msgstr. Get it again.")
+    try:
+        return polib.pofile("\n".join(tidy) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"{name}: {error}. Correct it; `msgfmt --check` tells how.") from None
 
 
 def _plural_forms(header: dict[str, str]) -> tuple[int, int]:
@@ -86,10 +149,35 @@ def _plural_forms(header: dict[str, str]) -> tuple[int, int]:
         return 0, 1
 
 
-def _unit(line: int, texts: Sequence[str], pair: Any, fuzzy: Any, reading: ReadingConfig) -> Unit:
-    """If the file does not name its `pair` of languages, they are English and the user's other."""
-    source = languages.tag(pair[0] or "en")
-    asked = (one for one in reading.languages[::-1] if one and not languages.closeness(one, source))
-    target = languages.tag(pair[1] or next(asked, "und"))
-    translation = Unfinished(texts[1]) if fuzzy or not texts[1].strip() else texts[1]
-    return Unit(line, {target: translation, source: texts[0]}, source)
+@functools.lru_cache(64)
+def _direction(name: str, named: Direction, asked: Direction) -> tuple[str, str]:
+    """The languages of a file's sources and targets: those that it names, or else the flags'.
+
+    Beside a target language that the file names, the source is English, as is usual in gettext.
+    """
+    source, target = named
+    if not source and not target:
+        source, target = asked
+    if not source and target and languages.base(target) == "en":
+        source = _other_than(target, asked)
+    source = source or "en"
+    target = target or _other_than(source, asked[::-1]) or "und"
+    asked_bases = {languages.base(one) for one in asked if one}
+    if named[1] and not named[0] and asked_bases - {languages.base(source), languages.base(target)}:
+        raise UserError(
+            f"{name} has translations into {target} from a language that it does not name, so it "
+            f"is not clear which two are {asked[0] or 'the source'} and {asked[1] or 'the target'}."
+            " Correct --source_lang and --target_lang, or name that language in the file "
+            "(X-Source-Language in PO, source-language in XLIFF)."
+        )
+    source, target = languages.tag(source), languages.tag(target)
+    return "und" if source == target else source, target
+
+
+def _other_than(language: str, asked: Direction) -> str | None:
+    return next((one for one in asked if one and not languages.closeness(one, language)), None)
+
+
+def _unit(line: int, source: str, target: str, direction: tuple[str, str], is_draft: bool) -> Unit:
+    target = Unfinished(target) if is_draft or not target.strip() else target
+    return Unit(line, {direction[1]: target, direction[0]: source}, direction[0])

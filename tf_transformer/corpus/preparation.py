@@ -10,14 +10,14 @@ import functools
 import hashlib
 import itertools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
 from tf_transformer.corpus.config import CleaningConfig
 from tf_transformer.corpus.corpus import Corpus
 from tf_transformer.corpus.filters import WORDS, fault, in_wrong_language
-from tf_transformer.corpus.reader import Unfinished
+from tf_transformer.corpus.reader import GAP, Unfinished
 from tf_transformer.corpus.report import Bin, Example, Report
 from tf_transformer.errors import UserError
 from tf_transformer.text.lines import clean, is_damaged
@@ -29,7 +29,8 @@ Judge = Callable[[Corpus], Iterable[bool]]
 # A pair's verdict is one of these numbers.
 _KEPT = 0
 _DROPPED = {reason: number for number, reason in enumerate(WORDS, 1)}
-_HELD_OUT = len(WORDS) + 1
+_HELD_OUT = {"test": len(WORDS) + 1, "validation": len(WORDS) + 2}
+_VERDICTS = 1 + len(_DROPPED) + len(_HELD_OUT)
 
 _PROGRESS_PAIRS = 1_000_000
 _EXAMPLES = 3
@@ -40,12 +41,13 @@ _MOST_HELD_OUT = 1000
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    """`fingerprint` is a digest of the text of `train`'s pairs, in order."""
+    """What `prepare` returns. `fingerprint` is a digest of the pairs of `train`, in order."""
 
     train: Corpus
     validation: Corpus | None
     report: Report
     fingerprint: str
+    test: Corpus | None = None
 
 
 def prepare(
@@ -57,14 +59,22 @@ def prepare(
     seed: int = 0,
     judge: Judge | None = None,
     reversible: bool = False,
+    split: Mapping[str, int | None] | None = None,
 ) -> Prepared:
     """Drops the pairs that `cleaning` rules out, and counts them.
 
-    `exclude` holds the validation and test sets, whose sources must not be trained on. With
-    `hold_out`, a validation set is drawn from the kept pairs: a twentieth, and 1,000 at most.
-    `judge` says of each pair that is left whether it is unlikely, as `ModelFilter` does. If pairs
-    are `reversible`, their targets are looked for among the excluded sources too.
+    `exclude` holds the validation and test sets, whose sources must not be trained on. If pairs
+    are `reversible`, their targets are looked for among those sources too. `judge` says of each
+    remaining pair whether it is unlikely to be a translation, as `ModelFilter` does.
+
+    `split`, such as `{"validation": 500, "test": 1000}`, draws sets of those sizes that share no
+    sentence with each other or with `train`. A size of None means a twentieth, and 1,000 at most.
+    `hold_out` draws a validation set of that size as `train` does: it shares no source.
     """
+    split = split or {}
+    for name, size in split.items():
+        if name not in _HELD_OUT or not (size is None or (isinstance(size, int) and size > 0)):
+            raise UserError(f"A split is validation or test, of 1 pair or more, not {name}={size}.")
     cleaning = cleaning or CleaningConfig()
     excluded = {source for other in exclude for source, _ in other if source}
     readings = corpus.readings()
@@ -76,16 +86,19 @@ def prepare(
         verdicts[_failing(corpus, verdicts, test)] = _DROPPED["wrong_language"]
     if judge:
         verdicts[_failing(corpus, verdicts, judge)] = _DROPPED["unlikely"]
-    if hold_out:
-        _hold_out(verdicts, digests[:, 0], seed, corpus.name)
+    for name in filter(split.__contains__, _HELD_OUT):
+        _hold_out(verdicts, digests, name, split[name], seed, corpus.name)
+    if hold_out and "validation" not in split:
+        _hold_out(verdicts, digests[:, :1], "validation", None, seed, corpus.name)
     examples, held_out = _collect(corpus, verdicts)
     kept = verdicts == _KEPT
-    counts = np.bincount(verdicts, minlength=_HELD_OUT + 1).tolist()
+    counts = np.bincount(verdicts, minlength=_VERDICTS).tolist()
     report = Report(
         data=corpus.name,
         read=len(verdicts),
         kept=counts[_KEPT],
-        held_out=counts[_HELD_OUT],
+        held_out=counts[_HELD_OUT["validation"]],
+        held_out_for_test=counts[_HELD_OUT["test"]],
         dropped={reason: counts[number] for reason, number in _DROPPED.items()},
         examples=examples,
         lengths=_histogram(lengths[kept]),
@@ -104,7 +117,8 @@ def prepare(
         )
     return Prepared(
         train=corpus._select(kept.tobytes()),
-        validation=Corpus.from_pairs(held_out, f"held out of {corpus.name}") if hold_out else None,
+        validation=held_out.get("validation"),
+        test=held_out.get("test"),
         report=report,
         fingerprint=hashlib.sha256(digests[kept].tobytes()).hexdigest(),
     )
@@ -124,7 +138,8 @@ def _survey(
             damaged = cleaning.drop_undecodable and is_damaged(raw_source + raw_target)
             reason = "undecodable" if damaged or cleaning.drop_replacement_character else reason
         if type(raw_target) is Unfinished or type(raw_source) is Unfinished:
-            reason = "fuzzy" if source and target else "untranslated"
+            reason = "placeholder" if GAP in source + target else "fuzzy"
+            reason = reason if source and target else "untranslated"
         elif not reason and (source in excluded or (reversible and target in excluded)):
             reason = "overlap" if cleaning.drop_overlap else None
         verdicts.append(_DROPPED[reason] if reason else _KEPT)
@@ -155,44 +170,53 @@ def _repeats(digests: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     return order[1:][(ordered[1:] == ordered[:-1]).all(axis=1)]
 
 
-def _hold_out(verdicts: np.ndarray, sources: np.ndarray, seed: int, name: str) -> None:
-    """Holds out one pair for each drawn source, and drops that source's other translations."""
+def _hold_out(
+    verdicts: np.ndarray, digests: np.ndarray, name: str, size: int | None, seed: int, data: str
+) -> None:
+    """Draws `size` sources, and holds out the first pair of each.
+
+    Other pairs are dropped if they share a sentence with those, on the sides that `digests` has.
+    """
     kept = np.flatnonzero(verdicts == _KEPT)
-    distinct, first = np.unique(sources[kept], return_index=True)
-    if len(distinct) < 2:
-        counts = np.bincount(verdicts, minlength=_HELD_OUT)
+    distinct, first = np.unique(digests[kept, 0], return_index=True)
+    size = size or min(max(1, int(len(distinct) * _HELD_OUT_SHARE)), _MOST_HELD_OUT)
+    counts = np.bincount(verdicts, minlength=_VERDICTS)
+    if size < len(distinct):
+        # Not NumPy's generators, whose streams may change with a release while a run is resumable.
+        lots = np.frombuffer(hashlib.shake_128(b"%d" % seed).digest(8 * len(distinct)), "<u8")
+        drawn = kept[first[np.argpartition(lots, size - 1)[:size]]]
+        verdicts[kept[np.isin(digests[kept], digests[drawn]).any(axis=1)]] = _DROPPED["overlap"]
+        verdicts[drawn] = _HELD_OUT[name]
+    if size >= len(distinct) or _KEPT not in verdicts:
         dropped = [f"{counts[n]:,} {reason}" for reason, n in _DROPPED.items() if counts[n]]
+        cure = "give --eval_data" if digests.shape[1] == 1 else "lower --eval_size and --test_size"
         raise UserError(
-            f"{name} is too small to hold out a validation set: {len(kept):,} of its "
-            f"{len(verdicts):,} pairs are left after cleaning (dropped: "
-            f"{', '.join(dropped) or 'none'}). Add text, or give --eval_data."
+            f"{data} is too small to hold out a {name} set of {size:,} and still train: "
+            f"{len(kept):,} of its {len(verdicts):,} pairs are left (dropped: "
+            f"{', '.join(dropped) or 'none'}). Add text, or {cure}."
         )
-    size = min(max(1, int(len(distinct) * _HELD_OUT_SHARE)), _MOST_HELD_OUT)
-    # Not NumPy's generators, whose streams may change with a release while a run is resumable.
-    lots = np.frombuffer(hashlib.shake_128(b"%d" % seed).digest(8 * len(distinct)), "<u8")
-    drawn = np.argpartition(lots, size - 1)[:size]
-    verdicts[kept[np.isin(sources[kept], distinct[drawn])]] = _DROPPED["overlap"]
-    verdicts[kept[first[drawn]]] = _HELD_OUT
 
 
 def _collect(
     corpus: Corpus, verdicts: np.ndarray
-) -> tuple[dict[str, list[Example]], list[tuple[str, str]]]:
-    """Reads as far as is needed for the text of the examples and of the held-out pairs."""
-    wanted = verdicts == _HELD_OUT
+) -> tuple[dict[str, list[Example]], dict[str, Corpus]]:
+    """Reads the first examples of each reason to drop a pair, and the sets that are held out."""
+    wanted = verdicts > len(_DROPPED)
     for number in _DROPPED.values():
         wanted[np.flatnonzero(verdicts == number)[:_EXAMPLES]] = True
-    examples: dict[str, list[Example]] = {reason: [] for reason in WORDS}
-    held_out = []
+    found: dict[int, list[Example]] = {number: [] for number in range(_VERDICTS)}
     rows = corpus._select(wanted.tobytes())._rows()
     for verdict, (reader, (line, *sides)) in zip(verdicts[wanted].tolist(), rows, strict=False):
-        source, target = map(clean, sides)
-        if verdict == _HELD_OUT:
-            held_out.append((source, target))
-        else:
-            example = Example(reader.name, line, source[:_EXAMPLE_LENGTH], target[:_EXAMPLE_LENGTH])
-            examples[list(WORDS)[verdict - 1]].append(example)
-    return examples, held_out
+        length = None if verdict > len(_DROPPED) else _EXAMPLE_LENGTH
+        found[verdict].append(Example(reader.name, line, *(clean(one)[:length] for one in sides)))
+    held_out = {
+        name: Corpus.from_pairs(
+            [(one.source, one.target) for one in found[number]], f"held out of {corpus.name}"
+        )
+        for name, number in _HELD_OUT.items()
+        if found[number]
+    }
+    return {reason: found[number] for reason, number in _DROPPED.items()}, held_out
 
 
 def _histogram(lengths: np.ndarray) -> list[Bin]:

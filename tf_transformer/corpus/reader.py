@@ -21,12 +21,16 @@ _DECLARED = re.compile(rb'(?:\A\s*<\?xml[^>]*encoding *= *.|\n"Content-Type:.*ch
 _UNRELIABLE = re.compile(r"utf.*|.*ascii|.*1252|iso.?8859.1|latin.?1", re.I)
 _START = 16384
 
+GAP = "\ufffc"  # Stands where a placeholder was, whose text the file does not give.
+
 
 class Unfinished(str):
-    """A side that is counted, but never learned or scored: fuzzy, or if empty, untranslated."""
+    """A side that is counted but never used. It is empty, has a `GAP`, or is a draft."""
 
 
 class Unit(NamedTuple):
+    """One sentence in each of its languages, as a translation memory stores it."""
+
     line: int
     texts: dict[str, str]  # By language.
     source_lang: str | None
@@ -54,7 +58,7 @@ def of_pairs(pairs: Sequence[Sequence[str]], name: str, languages: Sequence[str 
 
 
 class TextFile:
-    """A file, or a `member` of a zip file, that is read many times but remarked on once."""
+    """A file, or a `member` of a zip file, that is read many times but warned about only once."""
 
     def __init__(
         self, path: Path, reading: ReadingConfig, name: str = "", member: str = ""
@@ -96,3 +100,16 @@ class TextFile:
                 encodings.check_encoding(found[1].decode())
                 return found[1].decode()
         return self._given_encoding
+
+
+@contextlib.contextmanager
+def library_errors(file: TextFile, extra: str) -> Iterator[None]:
+    """Explains why the library that comes with an `extra` could not read `file`."""
+    try:
+        yield
+    except UserError:
+        raise
+    except ImportError:
+        raise UserError(f"{file.name} needs an extra: pip install '.[{extra}]'") from None
+    except Exception as error:  # A library's errors share no base class.
+        raise UserError(f"{file.name} is damaged ({error}); save it again.") from None

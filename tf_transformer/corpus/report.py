@@ -71,17 +71,18 @@ class Bin:
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """`read` is `kept`, `held_out` and all of `dropped` together."""
+    """Counts of pairs. `read` is the sum of the kept, the held out and the dropped."""
 
     data: str
     read: int
     kept: int
-    held_out: int
+    held_out: int  # For validation.
     dropped: dict[str, int]
     examples: dict[str, list[Example]]
     lengths: list[Bin]
     readings: list[Reading]
     replacement_characters: int  # Kept pairs that hold U+FFFD.
+    held_out_for_test: int = 0
 
     def to_json(self) -> dict[str, Any]:
         """The report as plain values, ready for `json.dumps`."""
@@ -89,7 +90,8 @@ class Report:
 
     def summary(self) -> str:
         dropped = sum(self.dropped.values())
-        held_out = f", {self.held_out:,} held out for validation" if self.held_out else ""
+        sets = {"validation": self.held_out, "test": self.held_out_for_test}
+        held_out = "".join(f", {size:,} held out for {name}" for name, size in sets.items() if size)
         lines = [one.summary() for one in self.readings] + [
             f"{self.data}: {self.read:,} pairs read, {self.kept:,} kept{held_out}, "
             f"{dropped:,} dropped"

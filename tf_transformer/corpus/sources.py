@@ -20,6 +20,7 @@ from tf_transformer.corpus import (
     records,
     units,
     wmt,
+    workbooks,
 )
 from tf_transformer.corpus.config import ReadingConfig
 from tf_transformer.corpus.reader import Reader, Side, TextFile
@@ -49,7 +50,11 @@ _NO_PAIRS = {
     "sgml": "SGML, which holds one language. Give SOURCE_FILE,TARGET_FILE",
     "xml": "XML, but not TMX, XLIFF or WMT's; export it as one of those",
 }
-_BESIDE_THE_DATA = re.compile(r"(?:^|/)(?:[._]|readme|licen[sc]e|info\b)|/$", re.I)
+# In a zip file: directories, hidden files, and what is written about the corpus.
+_BESIDE_THE_DATA = re.compile(
+    r"/$|(?:^|/)(?:\.[^./]|__MACOSX|(?:_|readme|licen[sc]e|info\b|thumbs\.db|desktop\.ini)[^/]*$)",
+    re.I,
+)
 
 
 def open_data(data: str, reading: ReadingConfig) -> Reader:
@@ -101,14 +106,15 @@ def open_file(file: TextFile, reading: ReadingConfig) -> Reader:
         return records.reader(_RECORDS[kind], file, reading)
     if kind == ".zip":
         return _open_zip(file, reading)
-    return (records.sheet_reader if kind in BINARY else delimited.reader)(file, reading)
+    return (workbooks.reader if kind in BINARY else delimited.reader)(file, reading)
 
 
 def _open_zip(file: TextFile, reading: ReadingConfig) -> Reader:
     """A zip of one corpus file, or of one for each language, as OPUS's `Books.de-en.de`."""
     try:
         with zipfile.ZipFile(file.path) as archive:
-            names = sorted(name for name in archive.namelist() if not _BESIDE_THE_DATA.search(name))
+            members = sorted(archive.namelist())
+            names = [one for one in members if not _BESIDE_THE_DATA.search(one.replace("\\", "/"))]
             packed = [TextFile(file.path, reading, f"{file.name}/{name}", name) for name in names]
             for name in names:
                 archive.open(name).close()  # Fails now if it is encrypted.
@@ -121,9 +127,13 @@ def _open_zip(file: TextFile, reading: ReadingConfig) -> Reader:
         opus = re.fullmatch(r".*\.(\w+)-(\w+)\.(\1|\2)", name)  # Its ".ids" is no language.
         if language := languages.tag(opus[3]) if opus else languages.of_file(name):
             offered.append(columns.Column(place, name, language))
-    if len(offered) < 2:
-        raise UserError(f"{file.name} holds {columns.listed(names)}; unpack it and name the files.")
-    chosen = columns.choose(offered, reading, file.name)
+    chosen = columns.choose(offered, reading, file.name) if offered[1:] else ()
+    own_languages = [one.language for one in chosen]
+    if len({tuple(columns.remainder(one.name, own_languages)) for one in chosen}) != 1:
+        raise UserError(
+            f"{file.name} holds {columns.listed(members) or 'nothing'}; unpack it and give "
+            "SOURCE_FILE,TARGET_FILE. Only files named alike, as a.en and a.de, are paired unasked."
+        )
     found = aligned.reader([packed[one.place] for one in chosen], ReadingConfig())
     return found._replace(name=file.name, sides=[Side(one.name, one.language) for one in chosen])
 

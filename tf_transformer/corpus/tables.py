@@ -17,6 +17,7 @@ from tf_transformer.text.lines import clean
 
 logger = logging.getLogger(__name__)
 
+Columns = list[columns.Column]
 Rows = Callable[[], Iterable[Record]]
 # Starts a pass that yields each row's line, followed by its cells at the given places.
 Pick = Callable[[Sequence[int]], Iterator[Any]]
@@ -39,16 +40,16 @@ def of_grid(file: TextFile, reading: ReadingConfig, top: list[Record], rows: Row
     if len(names) < width and all(len(row.cells) == width and "\t" in row.text for row in body):
         numbered = width == len(names) + 1 and sample[0][0].isdecimal()  # As R saves them.
         names = ["", *names] if numbered else names + [""] * (width - len(names))
-    sentences = [any(map(is_sentence, cells)) for cells in sample]
-    if not header and reading.header == "auto" and body[2:] and all(sentences[1:]) > sentences[0]:
+    if not header and reading.header == "auto" and headers.may_be_header(sample, reading):
         logger.warning(
             f"{file.name}, line {body[0].line}: read as a pair, but it may be a header: "
             f"{columns.listed(sample[0])}. Settle it with --header=yes or --header=no."
         )
     first = body[0].line if body else top[-1].line + 1
-    is_glossary = 2 * sum(sentences) < len(sample)
+    is_glossary = 2 * sum(any(map(is_sentence, cells)) for cells in sample) < len(sample)
     pick = functools.partial(_pick, file.name, rows, first, names, is_glossary)
-    return of_columns(file, reading, names, sample, pick, ordered=True)
+    found = [columns.column(place, name, reading) for place, name in enumerate(names)]
+    return of_columns(file, reading, found, sample, pick, ordered=True)
 
 
 def usual_width(rows: Sequence[Record]) -> int:
@@ -84,14 +85,13 @@ def _pick(
 
 
 def of_columns(
-    file: TextFile, reading: ReadingConfig, names: list[str], sample: Any, pick: Pick, ordered: bool
+    file: TextFile, reading: ReadingConfig, found: Columns, sample: Any, pick: Pick, ordered: bool
 ) -> Reader:
-    """`names` are blank if there is no header, and `sample` has the cells of the first pairs.
+    """Chooses two of the columns that were `found`. `sample` has the cells of the first rows.
 
-    If the names say nothing and the columns are `ordered`, the first two of text are taken.
+    If their names say nothing and the columns are `ordered`, the first two with text are taken.
     """
-    found = [columns.column(place, name, reading) for place, name in enumerate(names)]
-    held = {one: _held(one, sample, reading) for one in found}
+    held = {one: content(one, sample, reading) for one in found}
     texts = [one for one in found if held[one] == "text"]
     codes = [one for one in found if held[one] == "languages" and texts[1:]]
     texts = texts if texts[1:] else [one for one in found if held[one] in ("text", "tags")] or found
@@ -114,8 +114,8 @@ def of_columns(
     return Reader(file.name, functools.partial(pick, places[:2]), sides, [file.path])
 
 
-def _held(one: columns.Column, sample: list[list[str]], reading: ReadingConfig) -> str:
-    """A column's "text", "languages", "keys" such as numbers, or a few "tags" such as domains."""
+def content(one: columns.Column, sample: list[list[str]], reading: ReadingConfig) -> str:
+    """What a column holds: "text", "languages", "keys" (numbers, ids) or "tags" (domains)."""
     values = [clean(cell) for row in sample for cell in row[one.place :][:1] if clean(cell)]
     repeats = 2 * len(set(values)) <= len(values) and not re.search(r"[^\w#-]", "".join(values))
     # In a narrow table, "cat" and "sun" are words unless they come again and again.
@@ -123,7 +123,8 @@ def _held(one: columns.Column, sample: list[list[str]], reading: ReadingConfig) 
     codes = [_pair(value) or (may_be_codes and languages.known(value)) for value in values[:50]]
     if 2 * sum(map(bool, codes)) > len(codes):
         return "languages"
-    if one.language == "id" and "id" not in map(languages.base, filter(None, reading.languages)):
+    says_id = one.language == "id" and "ind" not in one.name.casefold()  # Indonesian, or a key.
+    if says_id and "id" not in map(languages.base, filter(None, reading.languages)):
         return "text" if " " in "".join(values) else "keys"
     # The first value may be a name. Under a language, only whole numbers are keys ("No", "Nr").
     is_key = str.isdecimal if one.language else _KEY.fullmatch

@@ -1,11 +1,12 @@
 """WMT's test sets: XML since 2021, and before that SGML, whose bare `&` no XML parser takes."""
 
+import collections
 import html
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tf_transformer.corpus import markup
+from tf_transformer.corpus import inline, markup
 from tf_transformer.corpus.config import ReadingConfig
 from tf_transformer.corpus.reader import TextFile, Unit
 from tf_transformer.errors import UserError
@@ -36,27 +37,46 @@ class Author(NamedTuple):
     name: str
 
 
-def xml_segments(file: TextFile) -> Iterator[tuple[int, str, dict[Author, str]]]:
-    """Each segment's line, its document and number, and its text by each author."""
+class Versions(NamedTuple):
+    """One segment of WMT's XML, as each author has it."""
+
+    line: int
+    place: str  # Its document and number.
+    texts: dict[Author, str]
+    in_test_suite: bool  # Such documents probe systems, and are no part of the test set.
+
+
+def xml_segments(file: TextFile) -> Iterator[Versions]:
     for document in markup.elements(file, "doc"):
-        found: dict[str, tuple[int, dict[Author, str]]] = {}
+        found: dict[tuple[str, int], Versions] = {}
+        first_counts: dict[str, int] = {}
         for part in document.iterchildren("src", "ref", "hyp"):
             name = part.get("system") or part.get("translator", "")
             author = Author(part.tag, languages.tag(part.get("lang", "und")), name)
+            counts: collections.Counter[str] = collections.Counter()  # Ids may begin again.
             for number, segment in enumerate(part.iter("seg"), 1):
                 place = f"segment {segment.get('id', number)} of the document {document.get('id')}"
-                texts = found.setdefault(place, (segment.sourceline, {}))[1]
-                texts[author] = markup.text(segment, file, editor_tags=False)
-        yield from ((line, place, texts) for place, (line, texts) in found.items())
+                counts[place] += 1
+                new = Versions(segment.sourceline, place, {}, "testsuite" in document.attrib)
+                texts = found.setdefault((place, counts[place]), new).texts
+                texts[author] = inline.plain_text(segment, file)
+            for place, count in counts.items():
+                if count != first_counts.setdefault(place, count):
+                    raise UserError(
+                        f"{file.name}, line {part.sourceline}: {place} occurs more often on one "
+                        "side than on the other. Give each segment an id of its own."
+                    )
+        yield from found.values()
 
 
 def xml_units(file: TextFile, reading: ReadingConfig) -> Iterator[Unit]:
     """The source, and the first reference in each language."""
-    for line, _, texts in xml_segments(file):
-        by_language = {one.language: texts[one] for one in reversed(texts) if one.role != "hyp"}
-        yield Unit(
-            line, by_language, next((one.language for one in texts if one.role == "src"), None)
-        )
+    for line, _, texts, in_test_suite in xml_segments(file):
+        if not in_test_suite:
+            sides = {one.language: texts[one] for one in reversed(texts) if one.role != "hyp"}
+            yield Unit(
+                line, sides, next((one.language for one in texts if one.role == "src"), None)
+            )
 
 
 def is_sgml(file: TextFile) -> bool:

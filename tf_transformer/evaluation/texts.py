@@ -1,6 +1,7 @@
 """Files of hypotheses and references: their text without its markup, lined up by sentence."""
 
 import contextlib
+import itertools
 import logging
 import shutil
 import tempfile
@@ -27,7 +28,7 @@ class Texts(NamedTuple):
 
 
 class Version(NamedTuple):
-    """One system's or translator's text. A line is None where WMT's XML has no translation."""
+    """One system's or translator's text. A line is None where WMT's XML has nothing to score."""
 
     name: str
     lines: Sequence[str | None]
@@ -63,13 +64,9 @@ def read(stream: IO[bytes], name: str, role: str, reading: ReadingConfig) -> lis
 
 
 def _from_xml(file: TextFile, role: str, target_lang: str | None) -> list[Version]:
-    places: list[str] = []
-    found: dict[wmt.Author, dict[str, str]] = {}
-    for _, place, texts in wmt.xml_segments(file):
-        places.append(place)
-        for author, text in texts.items():
-            found.setdefault(author, {})[place] = clean(text)
-    translations = [one for one in found if one.role != "src"]
+    segments = list(wmt.xml_segments(file))
+    everyone = dict.fromkeys(author for segment in segments for author in segment.texts)
+    translations = [one for one in everyone if one.role != "src"]
     fitting = [
         one
         for one in translations
@@ -87,16 +84,27 @@ def _from_xml(file: TextFile, role: str, target_lang: str | None) -> list[Versio
     return [
         Version(
             f"{file.name}:{one.name}" if authors[1:] else file.name,
-            [found[one].get(place) for place in places],
+            [_line(segment, one) for segment in segments],
             one.language or None,
-            places,
+            [segment.place for segment in segments],
         )
         for one in authors
     ]
 
 
+def _line(segment: wmt.Versions, author: wmt.Author) -> str | None:
+    is_scored = author in segment.texts and not segment.in_test_suite
+    return clean(segment.texts[author]) if is_scored else None
+
+
 def line_up(systems: list[Version], references: list[Version], target_lang: str | None) -> Texts:
-    """Checks that all have the same sentences, and leaves out those that no one has translated."""
+    """Leaves out the segments that have no reference, and checks that the others match up."""
+    rows = itertools.zip_longest(*(one.lines for one in references), fillvalue="")
+    has_reference = [any(line is not None for line in row) for row in rows]
+    if left_out := has_reference.count(False):
+        logger.info(f"{left_out:,} segments are left out: test suites, or without a reference.")
+        systems = [_select(one, has_reference) for one in systems]
+        references = [_select(one, has_reference) for one in references]
     versions = systems + references
     # Blank lines at the end count only as far as another file has text there. A blank last
     # hypothesis is a translation, and must not shorten the test set.
@@ -118,14 +126,19 @@ def line_up(systems: list[Version], references: list[Version], target_lang: str 
                 raise UserError(
                     f"{one.name} has {place} where {marked.name} has {expected}. {wmt.SAME_ORDER}"
                 )
-    kept = [n for n in range(count) if any(one.lines[n] is not None for one in references)]
-    if len(kept) < count:
-        logger.info(f"{count - len(kept):,} segments have no reference, and are left out.")
     return Texts(
-        [(one.name, [one.lines[n] or "" for n in kept]) for one in systems],
-        [[one.lines[n] or "" for n in kept] for one in references],
+        [(one.name, [line or "" for line in one.lines[:count]]) for one in systems],
+        [[line or "" for line in one.lines[:count]] for one in references],
         target_lang or references[0].language,
     )
+
+
+def _select(version: Version, keep: list[bool]) -> Version:
+    """The lines to `keep`. A version of another length may have only those already."""
+    if not _length(version) <= len(keep) <= len(version.lines):
+        return version
+    lines, places = (list(itertools.compress(one, keep)) for one in (version.lines, version.places))
+    return version._replace(lines=lines, places=places)
 
 
 def _length(version: Version) -> int:
