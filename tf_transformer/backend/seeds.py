@@ -31,3 +31,7 @@ class PassSeeds(keras.random.SeedGenerator):
         """For Keras' own random layers."""
         seed, draw = self.next_draw()
         return seed * [1, 2**12] + [0, draw]
+
+
+class ReadsPassSeeds:
+    """Marks a layer that takes its seeds from the forward pass, and so needs no `reseed`."""

@@ -1,6 +1,19 @@
 """The paper's layers, usable alone in any Keras model.
 
-In a mask, True means "may attend". Without one, a layer follows that of Keras' `mask_zero`.
+Section 3 of the paper, in its order:
+
+    3.1    LayerNorm(x + Sublayer(x))               residual.py, `ResidualLayer.add_and_norm`
+    3.1    a layer of each stack                    encoder.py, decoder.py
+    3.2.1  softmax(Q Kᵀ / sqrt(d_k)) V              attention.py, `attend`
+    3.2.2  Concat(head_1, ..., head_h) Wᴼ           attention.py, `MultiHeadAttention.call`
+    3.2.3  no attention to later positions          masks.py, `as_matrix`
+    3.3    max(0, x W₁ + b₁) W₂ + b₂                feed_forward.py, `FeedForward.call`
+    3.4    embeddings, shared with the output       embedding.py, `PositionalEmbedding`
+    3.5    sin(pos / 10000^(2i/d_model)) and cos    embedding.py, `sinusoids`
+
+`model/transformer.py` stacks them as in Figure 1. Other kinds of attention are in `variants/`.
+
+In a mask, True means "may attend". A layer that is given no mask follows Keras' `mask_zero`.
 """
 
 from tf_transformer.layers.attention import KeyValue, MultiHeadAttention

@@ -1,7 +1,5 @@
 """Scaled dot-product attention and multi-head attention (section 3.2)."""
 
-import functools
-from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -9,14 +7,37 @@ from keras import ops
 
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
-from tf_transformer.layers import groups, masks, scoring
-from tf_transformer.layers import positions as places
-from tf_transformer.layers import window as windows
+from tf_transformer.layers import variants
 from tf_transformer.layers.basic import Dense
 from tf_transformer.layers.masks import Mask
-from tf_transformer.layers.scoring import Score
+from tf_transformer.layers.variants import Operands, Product, scoring
+from tf_transformer.layers.variants.rotary import rotate_query_and_key
 
-Core = Callable[..., Tensor]  # One of `attend`'s two results.
+
+def scaled_dot_product(query: Tensor, key: Tensor) -> Tensor:
+    """Q Kᵀ / sqrt(d_k): how well each key matches each query."""
+    d_k = query.shape[-1]
+    return ops.matmul(query * d_k**-0.5, ops.swapaxes(key, -1, -2))
+
+
+def attend(
+    query: Tensor,  # [batch, heads, queries, d_k]
+    key: Tensor,  # [batch, heads, keys, d_k]
+    value: Tensor,  # [batch, heads, keys, d_v]
+    mask: Tensor | None = None,  # [batch, 1, queries, keys]
+    score: Product = scaled_dot_product,
+    weighted_sum: Product = ops.matmul,
+) -> Tensor:
+    """Attention(Q, K, V) = softmax(Q Kᵀ / sqrt(d_k)) V (Equation 1).
+
+    The defaults are the paper's. A variant passes its own version of one or both products.
+    """
+    scores = score(query, key)
+    weights = backend.softmax(scores, mask)
+    return weighted_sum(weights, value)
+
+
+_compiled_attend = backend.compiled(attend)  # One for all layers, so that they share programs.
 
 
 class KeyValue(NamedTuple):
@@ -26,76 +47,21 @@ class KeyValue(NamedTuple):
     value: Tensor  # [batch, heads, length, d_v]
 
 
-def attend(
-    query: Tensor,
-    blocks: Sequence[KeyValue],
-    mask: Tensor | None,
-    other_score: Score | None = None,
-    bias: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Attention(Q, K, V) = softmax(Q Kᵀ / sqrt(d_k)) V, which is Equation 1.
-
-    Returns that, [batch, heads, queries, d_v], and the softmax, [batch, heads, queries, keys].
-    Keys and values come in one block or two, so that a cache need not be copied to extend it.
-    A `bias` is added to the scores.
-    """
-
-    def scaled_dot_product(query: Tensor, key: Tensor) -> Tensor:
-        d_k = query.shape[-1]
-        return ops.matmul(query * d_k**-0.5, ops.swapaxes(key, -1, -2))
-
-    score = scaled_dot_product if other_score is None else other_score
-    scores = _joined([score(query, block.key) for block in blocks])
-    scores = scores if bias is None else scores + ops.cast(bias, scores.dtype)
-    weights = backend.softmax(scores, None if mask is None else ops.expand_dims(mask, 1))
-    outputs = map(ops.matmul, _divided(weights, blocks), (block.value for block in blocks))
-    return functools.reduce(ops.add, outputs), weights
-
-
-def _joined(scores: Sequence[Tensor]) -> Tensor:
-    return scores[0] if len(scores) == 1 else ops.concatenate(scores, -1)
-
-
-def _divided(weights: Tensor, blocks: Sequence[KeyValue]) -> Sequence[Tensor]:
-    if len(blocks) == 1:
-        return [weights]
-    cached = ops.shape(blocks[0].key)[2]
-    return [weights[:, :, :, :cached], weights[:, :, :, cached:]]
-
-
-def _rotated(
-    query: Tensor, new: KeyValue, positions: Tensor | None, cache: KeyValue | None
-) -> tuple[Tensor, KeyValue]:
-    if positions is None:
-        cached = 0 if cache is None else ops.shape(cache[0])[2]
-        positions = ops.arange(ops.shape(query)[2]) + cached
-    return places.rotate(query, positions), KeyValue(places.rotate(new.key, positions), new.value)
-
-
-def _output(*arguments: Any) -> Tensor:
-    return attend(*arguments)[0]
-
-
-def _weights(*arguments: Any) -> Tensor:
-    return attend(*arguments)[1]
-
-
-_compiled_output = backend.compiled(_output)  # One for all layers, so that they share programs.
-
-
 @keras.saving.register_keras_serializable("tf_transformer")
-class MultiHeadAttention(keras.layers.Layer):
+class MultiHeadAttention(backend.WatchableLayer):
     """Concat(head_1, ..., head_h) Wᴼ, where head_i = Attention(Q W_iᵠ, K W_iᴷ, V W_iⱽ).
 
+    Each of the three projections is one matrix for all heads, whose result is then split.
     `key_dim` and `value_dim` are the paper's d_k and d_v. By default d_k is the query's width
-    over `num_heads`, and d_v is d_k. The output is as wide as the query.
+    divided by `num_heads`, and d_v is d_k. The output is as wide as the query.
 
-    `attention` is "scaled_dot_product", "dot_product" or "additive". With a `window` of r, a
-    position attends only to itself and to those at most r away. With `jit_compile`, XLA compiles
-    Equation 1, once for each shape. That suits a machine, not a model, so it is not saved.
+    The other arguments choose from `variants/`. `attention` is "scaled_dot_product",
+    "dot_product" or "additive". With a `window` of r, a position attends only to those at most r
+    away. With fewer `num_kv_heads`, groups of heads share their keys and values. `rotary` rotates
+    queries and keys by their positions.
 
-    With fewer `num_kv_heads`, groups of heads share their keys and values. `rotary` turns queries
-    and keys by their positions.
+    With `jit_compile`, XLA compiles Equation 1 once for each shape. Whether that pays depends on
+    the machine, so the setting is not saved.
     """
 
     def __init__(
@@ -147,7 +113,9 @@ class MultiHeadAttention(keras.layers.Layer):
         self.d_k = self.key_dim or d_model // self.num_heads
         self.d_v = self.value_dim or self.d_k
         if self.rotary and self.d_k % 2:
-            raise ValueError(f"rotary turns pairs, so key_dim must be even, not {self.d_k}.")
+            raise ValueError(
+                f"For rotary, key_dim must be even, not {self.d_k}."
+            )
         value_shape = value_shape or query_shape
 
         def projection(name: str, width: int | None, units: int) -> Dense:
@@ -169,7 +137,7 @@ class MultiHeadAttention(keras.layers.Layer):
             )
 
     def project(self, value: Tensor, key: Tensor | None = None) -> KeyValue:
-        """Keys and values, to be computed once where many steps attend to them."""
+        """K Wᴷ and V Wⱽ, split into heads. Decoding computes the encoder's only once."""
         return KeyValue(
             self._split_heads(self.key_dense(value if key is None else key), self.d_k),
             self._split_heads(self.value_dense(value), self.d_v),
@@ -196,103 +164,58 @@ class MultiHeadAttention(keras.layers.Layer):
 
         `value` is [batch, keys, any width] or the result of `project`. `attention_mask` is
         [batch, keys], [batch, queries, keys] or `Segments`. A `cache` holds earlier positions,
-        which come first among the keys; a window then counts those that the mask allows.
-        `positions` [queries] are for `rotary`; by default they count on from the cache.
-        `relative_bias` is the result of `RelativePositions.by_offset`.
+        which come first among the keys. `positions` [queries] are for `rotary`, and by default
+        continue from the cache. `relative_bias` is the result of `RelativePositions.by_offset`.
 
-        Returns the output; then, with a cache, the new positions' `KeyValue` for the caller to
-        append; then, if asked, the weights [batch, heads, queries, keys].
+        Returns the output. With a cache, the new positions' `KeyValue` follows, for the caller to
+        append. With `return_attention_scores`, the weights [batch, heads, queries, keys] come last.
         """
+        self._check_self_attention(value, key, relative_bias)
+        value = query if value is None else value
+        if attention_mask is None and cache is None:
+            attention_mask = backend.mask_of(value)
+
+        query = self._split_heads(self.query_dense(query), self.d_k)
+        projected = value if isinstance(value, KeyValue) else self.project(value, key)
+        if self.rotary:
+            query, key = rotate_query_and_key(query, projected.key, positions, cache)
+            projected = KeyValue(key, projected.value)
+
+        score = scoring.choose(self.attention, self.score_vector) or scaled_dot_product
+        operands = Operands(query, projected.key, projected.value, None, score, ops.matmul)
+        options = variants.Options(
+            attention_mask, use_causal_mask, cache, self.num_kv_heads, self.window, relative_bias
+        )
+        compiles = self.jit_compile or backend.current_pass().compile_attention
+        heads = (_compiled_attend if compiles else attend)(*variants.apply(operands, options))
+        output = self.output_dense(self._concatenate_heads(heads))
+
+        results = [output]
+        if cache is not None:
+            results.append(projected)
+        if return_attention_scores:
+            full = variants.apply(operands, options, in_blocks=False)
+            results.append(backend.softmax(full.score(full.query, full.key), full.mask))
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _split_heads(self, x: Tensor, depth: int) -> Tensor:
+        """[batch, length, heads * depth] to [batch, heads, length, depth]."""
+        batch_size, length = ops.shape(x)[:2]
+        x = ops.reshape(x, (batch_size, length, x.shape[-1] // depth, depth))
+        return ops.transpose(x, (0, 2, 1, 3))
+
+    def _concatenate_heads(self, heads: Tensor) -> Tensor:
+        """[batch, heads, length, d_v] to [batch, length, heads * d_v]."""
+        batch_size, _, length, _ = ops.shape(heads)
+        x = ops.transpose(heads, (0, 2, 1, 3))
+        return ops.reshape(x, (batch_size, length, self.num_heads * self.d_v))
+
+    def _check_self_attention(self, value: Any, key: Any, relative_bias: Tensor | None) -> None:
         knows_positions = self.window is not None or self.rotary or relative_bias is not None
         if knows_positions and (value is not None or key is not None):
             raise ValueError(
                 "A window and positions are for self-attention; pass neither value nor key."
             )
-        value = query if value is None else value
-        if attention_mask is None and cache is None:
-            attention_mask = backend.mask_of(value)
-        new = value if isinstance(value, KeyValue) else self.project(value, key)
-        batch_size, queries = ops.shape(query)[:2]
-        query = self._split_heads(self.query_dense(query), self.d_k)
-        if self.rotary:
-            query, new = _rotated(query, new, positions, cache)
-        blocks = [new] if cache is None else [KeyValue(*cache), new]
-
-        seen = query, blocks, attention_mask, use_causal_mask, relative_bias
-        attend_to = self._to_all if self.window is None or cache is not None else self._to_nearby
-        heads = attend_to(_compiled_output if self.jit_compile else _output, *seen)
-        heads = ops.transpose(heads, (0, 2, 1, 3))
-        joined = ops.reshape(heads, (batch_size, queries, self.num_heads * self.d_v))
-
-        results = [self.output_dense(joined)]
-        if cache is not None:
-            results.append(new)
-        if return_attention_scores:
-            results.append(self._to_all(_weights, *seen))
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def _to_all(
-        self,
-        core: Core,
-        query: Tensor,
-        blocks: Sequence[KeyValue],
-        given: Mask | None,
-        causal: bool,
-        by_offset: Tensor | None,
-    ) -> Tensor:
-        queries, bias = ops.shape(query)[2], None
-        if by_offset is not None and len(blocks) == 1:
-            bias = places.bias_at(by_offset, places.offsets_between(queries, queries))
-        elif by_offset is not None:
-            past = self._mask(given, queries, blocks, causal=True)
-            bias = places.bias_at(by_offset, places.offsets_in_cache(past))
-        return self._attend(core, query, blocks, self._mask(given, queries, blocks, causal), bias)
-
-    def _to_nearby(
-        self,
-        core: Core,
-        query: Tensor,
-        blocks: Sequence[KeyValue],
-        given: Mask | None,
-        causal: bool,
-        by_offset: Tensor | None,
-    ) -> Tensor:
-        def in_a_block(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-            bias = None if by_offset is None else windows.bias(by_offset, query, key)
-            return self._attend(core, query, [KeyValue(key, value)], mask, bias)
-
-        assert self.window
-        key, value = blocks[0]
-        return windows.attend_nearby(in_a_block, query, key, value, given, self.window, causal)
-
-    def _attend(
-        self,
-        core: Core,
-        query: Tensor,
-        blocks: Sequence[KeyValue],
-        mask: Tensor | None,
-        bias: Tensor | None,
-    ) -> Tensor:
-        if self.num_kv_heads < self.num_heads:
-            core = functools.partial(groups.attend_in_groups, core)
-        score = scoring.other_score(self.attention, self.score_vector)
-        return core(query, blocks, mask, score, bias)
-
-    def _mask(
-        self, given: Mask | None, queries: Tensor, blocks: Sequence[KeyValue], causal: bool
-    ) -> Tensor | None:
-        """[batch, queries, keys]: what the given mask, causality and the window all allow."""
-        keys = sum(ops.shape(block.key)[2] for block in blocks)
-        if self.window is None:
-            return masks.as_matrix(given, queries, keys, causal)
-        if len(blocks) == 1:
-            return windows.as_matrix(given, queries, self.window, causal)
-        return windows.latest(masks.as_matrix(given, queries, keys, True), self.window)
-
-    def _split_heads(self, x: Tensor, depth: int) -> Tensor:
-        batch_size, length = ops.shape(x)[:2]
-        x = ops.reshape(x, (batch_size, length, x.shape[-1] // depth, depth))
-        return ops.transpose(x, (0, 2, 1, 3))
 
     def get_config(self) -> dict[str, Any]:
         names: tuple[str, ...] = ("num_heads", "key_dim", "value_dim", "attention", "window")

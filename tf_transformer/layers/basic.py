@@ -9,7 +9,7 @@ from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 
 
-class Dense(keras.layers.Dense):
+class Dense(backend.WatchableLayer, keras.layers.Dense):
     """activation(x W + b)."""
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ class LayerNorm(keras.layers.LayerNormalization):
 
 
 class RMSNorm(keras.layers.Layer):
-    """x / sqrt(mean(x²) + epsilon) * gamma (Zhang and Sennrich, 2019), in float32 likewise."""
+    """x / sqrt(mean(x²) + epsilon) * gamma (Zhang and Sennrich, 2019), also in float32."""
 
     def __init__(self, epsilon: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -52,7 +52,9 @@ Norm = LayerNorm | RMSNorm
 NORMS = {"layer": LayerNorm, "rms": RMSNorm}
 
 
-class Dropout(keras.layers.Dropout):
+class Dropout(backend.ReadsPassSeeds, keras.layers.Dropout):
+    """Zeroes a share `rate` of its input in training, and scales the rest to keep the mean."""
+
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not training or not self.rate:
             return inputs
@@ -60,5 +62,5 @@ class Dropout(keras.layers.Dropout):
 
 
 def _swish(x: Tensor) -> Tensor:
-    """Keras' own has a custom gradient, about which loading a SavedModel warns."""
+    """Keras' swish has a custom gradient, which causes a warning when a SavedModel is loaded."""
     return x * ops.sigmoid(x)

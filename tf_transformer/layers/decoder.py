@@ -7,8 +7,7 @@ import keras
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.attention import KeyValue
-from tf_transformer.layers.positions import given
-from tf_transformer.layers.residual import ResidualLayer
+from tf_transformer.layers.residual import ResidualLayer, given
 
 
 @keras.saving.register_keras_serializable("tf_transformer")

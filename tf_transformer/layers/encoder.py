@@ -4,8 +4,7 @@ import keras
 
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
-from tf_transformer.layers.positions import given
-from tf_transformer.layers.residual import ResidualLayer
+from tf_transformer.layers.residual import ResidualLayer, given
 
 
 @keras.saving.register_keras_serializable("tf_transformer")
@@ -25,7 +24,7 @@ class EncoderLayer(ResidualLayer):
         training: bool = False,
         relative_bias: Tensor | None = None,
     ) -> Tensor:
-        """x is [batch, length, d_model]; the mask [batch, length] or [batch, length, length]."""
+        """x is [batch, length, d_model]. The mask is [batch, length] or [batch, length, length]."""
         if attention_mask is None:
             attention_mask = backend.mask_of(x)
 

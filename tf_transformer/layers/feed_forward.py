@@ -5,13 +5,17 @@ from typing import Any
 import keras
 from keras import ops
 
-from tf_transformer.backend import Shape, Tensor
+from tf_transformer.backend import Shape, Tensor, WatchableLayer
 from tf_transformer.layers.basic import Dense
 
 
 @keras.saving.register_keras_serializable("tf_transformer")
-class FeedForward(keras.layers.Layer):
-    """FFN(x) = max(0, x W₁ + b₁) W₂ + b₂, with `d_ff` inner units. The output is as wide as x."""
+class FeedForward(WatchableLayer):
+    """FFN(x) = max(0, x W₁ + b₁) W₂ + b₂ (Equation 2).
+
+    `inner_dense` is W₁, b₁ and the activation, with `d_ff` units. `output_dense` is W₂ and b₂, and
+    brings the width back to that of x.
+    """
 
     def __init__(
         self, d_ff: int, activation: str = "relu", use_bias: bool = True, **kwargs: Any

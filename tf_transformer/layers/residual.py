@@ -3,21 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
-import keras
-
-from tf_transformer.backend import Shape, Tensor
+from tf_transformer.backend import Shape, Tensor, WatchableLayer
 from tf_transformer.layers.attention import MultiHeadAttention
 from tf_transformer.layers.basic import NORMS, Dropout, Norm
 from tf_transformer.layers.feed_forward import FeedForward, GatedFeedForward
 
 
-class ResidualLayer(keras.layers.Layer):
+def given(**arguments: Any) -> dict[str, Any]:
+    """The arguments that are not None, so that a subclass need not accept those of a variant."""
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+class ResidualLayer(WatchableLayer):
     """Wraps each sub-layer as LayerNorm(x + Dropout(Sublayer(x))).
 
     With `norm_first` it is x + Dropout(Sublayer(LayerNorm(x))), and a stack of such layers needs
-    one more LayerNorm at its end. `norm="rms"` puts RMSNorm in its place, and `gated` a
-    `GatedFeedForward` in that of the paper's network. The arguments from `key_dim` to `rotary` are
-    `MultiHeadAttention`'s; `window` and `rotary` apply to self-attention only.
+    one more LayerNorm at its end. `norm="rms"` replaces LayerNorm with RMSNorm, and `gated`
+    replaces the feed-forward network with `GatedFeedForward`. The arguments from `key_dim` to
+    `rotary` go to `MultiHeadAttention`, and `window` and `rotary` apply to self-attention only.
     """
 
     def __init__(
@@ -64,11 +67,11 @@ class ResidualLayer(keras.layers.Layer):
         self.residual_dropout = Dropout(dropout, dtype=self.dtype_policy, name="dropout")
 
     def make_attention(self, **settings: Any) -> MultiHeadAttention:
-        """Override it to use another. `settings["name"]` is self_attention or cross_attention."""
+        """Override it to use a subclass. Its `name` is self_attention or cross_attention."""
         return MultiHeadAttention(**settings)
 
     def make_feed_forward(self, **settings: Any) -> FeedForward:
-        """Override it to use another."""
+        """Override it to use a subclass of `FeedForward`."""
         return (GatedFeedForward if self.gated else FeedForward)(**settings)
 
     def add_and_norm(

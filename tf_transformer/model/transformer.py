@@ -1,6 +1,6 @@
 """The encoder-decoder of Figure 1."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import keras
@@ -15,9 +15,12 @@ from tf_transformer.errors import UserError
 from tf_transformer.layers import DecoderLayer, EncoderLayer, KeyValue, PositionalEmbedding
 from tf_transformer.layers.basic import NORMS
 from tf_transformer.layers.masks import Mask, Segments, positions_in
-from tf_transformer.layers.positions import RelativePositions, given
+from tf_transformer.layers.residual import given
+from tf_transformer.layers.variants.relative import RelativePositions
+from tf_transformer.model import growing
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model.optimizer import paper_optimizer
+from tf_transformer.text.vocabulary import Vocabulary
 
 
 class Memory(NamedTuple):
@@ -219,6 +222,15 @@ class Transformer(Trainer):
         with self.distribute_strategy.scope():
             lora.enable(self, rank)
         self.lora_rank = rank
+
+    def with_vocabulary(
+        self, vocabulary: Vocabulary, corpus: Iterable[tuple[str, str]] = ()
+    ) -> Self:
+        """A copy with rows for the tokens that `Vocabulary.with_characters` has added.
+
+        The new rows are fitted to the sentences of `corpus` that have those characters.
+        """
+        return growing.grow(self, vocabulary, corpus)
 
     @classmethod
     def load(cls, path: files.PathLike, target_lang: str | None = None) -> "Transformer":

@@ -1,38 +1,38 @@
 """Grouped-query attention (Ainslie et al., 2023): neighbouring heads share keys and values."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from keras import ops
 
 from tf_transformer.backend import Tensor
+from tf_transformer.layers.variants.operands import Operands, Product
 
 
-def attend_in_groups(
-    attend: Callable[..., Tensor],
-    query: Tensor,
-    blocks: Sequence[Any],
-    mask: Tensor | None,
-    score: Any,
-    bias: Tensor | None,
-) -> Tensor:
-    """`attend` with a group's heads as more queries of one head, so that no key is copied.
+def share(operands: Operands, groups: int) -> Operands:
+    """Lets the query's heads use keys and values that have only `groups` heads."""
+    if groups == operands.query.shape[1]:
+        return operands
+    return operands._replace(
+        score=_InGroups(operands.score, groups),
+        weighted_sum=_InGroups(operands.weighted_sum, groups),
+    )
 
-    Tensors are [batch, heads, ..., queries, last]; `mask` has no axis for the heads.
-    """
-    heads, groups = query.shape[1], blocks[0].key.shape[1]
-    size, queries = heads // groups, ops.shape(query)[-2]
 
-    def merged(x: Tensor) -> Tensor:
-        batch_size, _, *between, _, last = ops.shape(x)
-        if between:  # A window's blocks.
-            x = ops.moveaxis(ops.reshape(x, (batch_size, groups, size, *between, -1)), 2, -2)
-        return ops.reshape(x, (batch_size, groups, *between, size * queries, last))
+class _InGroups(NamedTuple):
+    """Treats the heads of a group as more queries of one head, so that no key is copied."""
 
-    if mask is not None and mask.shape[-2] != 1:
-        mask = ops.concatenate([mask] * size, -2)
-    output = attend(merged(query), blocks, mask, score, None if bias is None else merged(bias))
-    batch_size, _, *between, _, last = ops.shape(output)
-    if between:
-        output = ops.moveaxis(ops.reshape(output, (batch_size, groups, *between, size, -1)), -2, 2)
-    return ops.reshape(output, (batch_size, heads, *between, queries, last))
+    product: Product
+    groups: int
+
+    def __call__(self, x: Tensor, shared: Tensor) -> Tensor:
+        """x is [batch, heads, queries, width]. Under a window, an axis of blocks follows heads."""
+        batch_size, heads, *blocks, queries, width = ops.shape(x)
+        groups, size = self.groups, heads // self.groups
+        if blocks:
+            x = ops.moveaxis(ops.reshape(x, (batch_size, groups, size, *blocks, -1)), 2, -2)
+        x = ops.reshape(x, (batch_size, groups, *blocks, size * queries, width))
+        y = self.product(x, shared)
+        width = ops.shape(y)[-1]
+        if blocks:
+            y = ops.moveaxis(ops.reshape(y, (batch_size, groups, *blocks, size, -1)), -2, 2)
+        return ops.reshape(y, (batch_size, heads, *blocks, queries, width))

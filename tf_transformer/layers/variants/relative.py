@@ -1,9 +1,9 @@
-"""Two ways to tell self-attention where its keys are, in place of adding to the embeddings.
+"""Relative positions (Raffel et al., 2020), which replace the sinusoids added to embeddings.
 
-Both depend on distances alone, so a row of several sentences needs no more than its mask.
+Scores then depend on distances alone, so a row of several sentences needs nothing but its mask.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -11,32 +11,15 @@ from keras import ops
 
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
-from tf_transformer.layers.embedding import sinusoids
-
-
-def given(**arguments: Tensor | None) -> dict[str, Tensor]:
-    """Those that are not None: a subclass written for the paper's positions need not take them."""
-    return {name: value for name, value in arguments.items() if value is not None}
-
-
-def rotate(x: Tensor, positions: Tensor) -> Tensor:
-    """Rotary positions (Su et al., 2021), for x [batch, heads, length, depth].
-
-    Dimensions i and i + depth/2 are a point, turned by the angle of the paper's i-th sinusoid.
-    `positions` is [length] or [batch, length].
-    """
-    angles = ops.expand_dims(sinusoids(positions, x.shape[-1], interleaved=False), -3)
-    sin, cos = ops.split(angles, 2, -1)
-    first, second = ops.split(ops.cast(x, "float32"), 2, -1)
-    turned = [first * cos - second * sin, first * sin + second * cos]
-    return ops.cast(ops.concatenate(turned, -1), x.dtype)
+from tf_transformer.layers.variants.operands import Operands, Product
 
 
 class RelativePositions(keras.layers.Layer):
-    """A learned bias on each head's scores, by the key's distance (Raffel et al., 2020).
+    """A learned bias on each head's scores, chosen by the key's distance from the query.
 
-    Half of the buckets hold one distance each, and the others ever more, up to `max_distance`.
-    Unless it is `causal`, each direction has its own half. All layers of a stack share one.
+    Half of the buckets hold one distance each. The others hold ever wider ranges, up to
+    `max_distance`. Unless the layer is `causal`, earlier and later keys each get half of the
+    buckets. All layers of a stack share one of these.
     """
 
     def __init__(
@@ -49,15 +32,15 @@ class RelativePositions(keras.layers.Layer):
         self.causal = causal
 
     def build(self, input_shape: Shape | None = None) -> None:
-        # As large as the scores are, since nothing else tells one position from another.
+        # It starts as large as the scores, since nothing else tells positions apart.
         initializer = keras.initializers.RandomNormal(stddev=1.0)
-        # By this name Muon and weight decay leave it alone, as they do any table.
+        # Muon and weight decay skip weights that are named "embeddings".
         self.bias = self.add_weight(
             (self.buckets, self.num_heads), initializer, autocast=False, name="embeddings"
         )
 
     def by_offset(self) -> Tensor:
-        """[2 max_distance + 1, heads], from a key that far before its query to one as far after."""
+        """The bias for each offset from -max_distance to max_distance: [offsets, heads]."""
         offset = np.arange(-self.max_distance, self.max_distance + 1)
         count = self.buckets if self.causal else self.buckets // 2
         distance = np.maximum(-offset, 0) if self.causal else np.abs(offset)
@@ -65,17 +48,18 @@ class RelativePositions(keras.layers.Layer):
         share = np.log(np.maximum(distance, 1) / exact) / np.log(self.max_distance / exact)
         # Rounding must not push a distance that begins a bucket into the one before.
         far = np.minimum(exact + np.floor(share * (count - exact) + 1e-9), count - 1)
-        bucket = np.where(distance < exact, distance, far) + count * (offset > 0) * (
-            not self.causal
-        )
+        bucket = np.where(distance < exact, distance, far)
+        if not self.causal:
+            bucket += count * (offset > 0)
         return backend.look_up(self.bias, bucket.astype("int32"))
 
 
-def bias_at(by_offset: Tensor, offsets: Tensor) -> Tensor:
-    """[batch, heads, ...] for `offsets` [batch, ...], each a key's position less its query's."""
+def add_bias(operands: Operands, by_offset: Tensor, offsets: Tensor) -> Operands:
+    """Biases the scores by `offsets` [batch, ...], each a key's position minus its query's."""
     reach, rank = by_offset.shape[0] // 2, len(offsets.shape)
     bias = backend.look_up(by_offset, ops.cast(ops.clip(offsets, -reach, reach) + reach, "int32"))
-    return ops.transpose(bias, (0, rank, *range(1, rank)))
+    bias = ops.transpose(bias, (0, rank, *range(1, rank)))  # [batch, heads, ...]
+    return operands._replace(score=_Biased(operands.score, bias))
 
 
 def offsets_between(queries: Tensor, keys: Tensor, first_key: Tensor = 0) -> Tensor:
@@ -87,7 +71,10 @@ def offsets_between(queries: Tensor, keys: Tensor, first_key: Tensor = 0) -> Ten
     return ops.reshape(key + first, (1, 1, -1)) - ops.reshape(query, (1, -1, 1))
 
 
-def offsets_in_cache(mask: Tensor) -> Tensor:
-    """[batch, queries, keys]. The entries that `mask` allows are a query's past, then its own."""
-    allowed = ops.cast(mask, "float32")
-    return ops.cumsum(allowed, axis=2) - ops.sum(allowed, -1, keepdims=True)
+class _Biased(NamedTuple):
+    score: Product
+    bias: Tensor
+
+    def __call__(self, query: Tensor, key: Tensor) -> Tensor:
+        scores = self.score(query, key)
+        return scores + ops.cast(self.bias, scores.dtype)

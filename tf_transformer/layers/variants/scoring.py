@@ -4,16 +4,14 @@ Each takes queries [batch, heads, ..., queries, d_k] and keys [batch, heads, ...
 gives [batch, heads, ..., queries, keys].
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from keras import ops
 
 from tf_transformer.backend import Tensor
+from tf_transformer.layers.variants.operands import Product
 
 KINDS = ("scaled_dot_product", "dot_product", "additive")
-
-Score = Callable[[Tensor, Tensor], Tensor]
 
 
 def dot_product(query: Tensor, key: Tensor) -> Tensor:
@@ -22,7 +20,7 @@ def dot_product(query: Tensor, key: Tensor) -> Tensor:
 
 
 class Additive(NamedTuple):
-    """vᵀ tanh(q + k) (Bahdanau et al., 2015). As a tuple, it can be passed to a compiled core."""
+    """vᵀ tanh(q + k) (Bahdanau et al., 2015)."""
 
     vector: Tensor  # [heads, d_k]
 
@@ -33,8 +31,8 @@ class Additive(NamedTuple):
         return ops.sum(hidden * vector, -1)
 
 
-def other_score(kind: str, vector: Tensor | None) -> Score | None:
+def choose(kind: str, vector: Tensor | None) -> Product | None:
     """The score of this kind, or None for the paper's own."""
     if kind == "additive":
-        return cast(Score, Additive(vector))
+        return Additive(vector)
     return dot_product if kind == "dot_product" else None

@@ -4,31 +4,28 @@ The sequence is cut into blocks of r positions. All that a block's queries may s
 block and the two beside it, so no n-by-n matrix is ever made.
 """
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 from keras import ops
 
 from tf_transformer.backend import Tensor
-from tf_transformer.layers import positions
 from tf_transformer.layers.masks import Mask, Segments
+from tf_transformer.layers.variants.operands import Operands, Product
 
 
-def attend_nearby(
-    attend: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor],
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Mask | None,
-    radius: int,
-    causal: bool,
-) -> Tensor:
-    """`attend(query, key, value, mask)` block by block; all are [batch, heads, length, depth]."""
-    batch_size, heads, length, _ = ops.shape(query)
+def in_blocks(
+    operands: Operands, mask: Mask | None, radius: int, causal: bool
+) -> tuple[Operands, Tensor]:
+    """Cuts the operands into [batch, heads, blocks, positions, depth], and returns their mask too.
+
+    The weighted sum joins the blocks again.
+    """
+    batch_size, _, length, _ = ops.shape(operands.query)
     size = ops.maximum(ops.minimum(radius, length), 1)
     count = (length + size - 1) // size
     reach = 2 if causal else 3  # In blocks: the one before, its own, and the one after.
 
-    def in_blocks(x: Tensor, before: int, after: int) -> Tensor:
+    def cut(x: Tensor, before: int, after: int) -> Tensor:
         filling = (before * size, (count + after) * size - length)
         filled = ops.pad(x, [(0, 0), (0, 0), filling, (0, 0)])
         return ops.reshape(
@@ -36,34 +33,36 @@ def attend_nearby(
         )
 
     def with_neighbours(x: Tensor) -> Tensor:
-        blocks = in_blocks(x, 1, reach - 2)
+        blocks = cut(x, 1, reach - 2)
         return ops.concatenate([blocks[:, :, n : n + count] for n in range(reach)], 3)
 
     starts = ops.reshape(ops.arange(count, dtype="int32") * size, (-1, 1, 1))
     queries = starts + ops.reshape(ops.arange(size, dtype="int32"), (1, -1, 1))
     keys = starts + ops.reshape(ops.arange(-size, (reach - 1) * size, dtype="int32"), (1, 1, -1))
-    allowed = _allowed(mask, queries, keys, length, radius, causal)
-    output = attend(in_blocks(query, 0, 0), with_neighbours(key), with_neighbours(value), allowed)
-    return ops.reshape(output, (batch_size, heads, count * size, value.shape[-1]))[:, :, :length]
+    blocks = operands._replace(
+        query=cut(operands.query, 0, 0),
+        key=with_neighbours(operands.key),
+        value=with_neighbours(operands.value),
+        weighted_sum=_Joined(operands.weighted_sum, length),
+    )
+    return blocks, _allowed(mask, queries, keys, length, radius, causal)
 
 
-def bias(by_offset: Tensor, query: Tensor, key: Tensor) -> Tensor:
-    """[1, heads, 1, queries, keys]: the bias of relative positions, the same in every block."""
-    size = ops.shape(query)[-2]
-    offsets = positions.offsets_between(size, ops.shape(key)[-2], first_key=-size)
-    return ops.expand_dims(positions.bias_at(by_offset, offsets), 2)
+class _Joined(NamedTuple):
+    weighted_sum: Product
+    length: Tensor
+
+    def __call__(self, weights: Tensor, value: Tensor) -> Tensor:
+        blocks = self.weighted_sum(weights, value)
+        batch_size, heads, count, size, d_v = ops.shape(blocks)
+        return ops.reshape(blocks, (batch_size, heads, count * size, d_v))[:, :, : self.length]
 
 
 def as_matrix(mask: Mask | None, length: Tensor, radius: int, causal: bool) -> Tensor:
-    """[batch, length, length]: the mask under which full attention gives the same."""
+    """[batch, length, length]: the mask with which full attention gives the same result."""
     position = ops.arange(length, dtype="int32")
     queries, keys = ops.reshape(position, (-1, 1)), ops.reshape(position, (1, -1))
     return _allowed(mask, queries, keys, length, radius, causal)
-
-
-def latest(mask: Tensor, radius: int) -> Tensor:
-    """Of the entries of a cache that `mask` allows, a query's own and the `radius` before it."""
-    return ops.logical_and(mask, positions.offsets_in_cache(mask) >= -radius)
 
 
 def _allowed(

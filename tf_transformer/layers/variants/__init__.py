@@ -1,0 +1,84 @@
+"""Variants of attention. None of them changes Equation 1; each changes what goes into it.
+
+cache.py     keys and values of earlier steps, for decoding
+groups.py    heads that share their keys and values
+window.py    attention to nearby positions only
+relative.py  a learned bias for each distance
+rotary.py    queries and keys rotated by their positions
+scoring.py   unscaled and additive scores
+"""
+
+from typing import Any, NamedTuple
+
+from keras import ops
+
+from tf_transformer.backend import Tensor
+from tf_transformer.layers import masks
+from tf_transformer.layers.variants import cache, groups, relative, window
+from tf_transformer.layers.variants.operands import Operands, Product
+
+__all__ = ["Operands", "Options", "Product", "apply"]
+
+
+class Options(NamedTuple):
+    """The arguments of `MultiHeadAttention` and of its `call` that choose among the variants."""
+
+    mask: masks.Mask | None
+    causal: bool
+    cache: Any  # A pair of keys and values, or None.
+    kv_heads: int
+    window: int | None
+    relative_bias: Tensor | None
+
+
+def apply(operands: Operands, options: Options, in_blocks: bool = True) -> Operands:
+    """Adds the mask and the chosen variants to the paper's operands.
+
+    Without `in_blocks`, a window is only a mask, so that the scores are one full matrix.
+    """
+    if options.cache is not None:
+        return _with_cache(operands, options)
+    if options.window and in_blocks:
+        return _in_blocks(operands, options, options.window)
+    return _over_all_keys(operands, options)
+
+
+def _over_all_keys(operands: Operands, options: Options) -> Operands:
+    queries, keys = ops.shape(operands.query)[2], ops.shape(operands.key)[2]
+    if options.window:
+        mask = window.as_matrix(options.mask, queries, options.window, options.causal)
+    else:
+        mask = masks.as_matrix(options.mask, queries, keys, options.causal)
+    operands = groups.share(operands, options.kv_heads)
+    if options.relative_bias is not None:
+        offsets = relative.offsets_between(queries, keys)
+        operands = relative.add_bias(operands, options.relative_bias, offsets)
+    return _masked(operands, mask)
+
+
+def _with_cache(operands: Operands, options: Options) -> Operands:
+    queries = ops.shape(operands.query)[2]
+    keys = ops.shape(options.cache[0])[2] + ops.shape(operands.key)[2]
+    mask = masks.as_matrix(options.mask, queries, keys, options.causal or bool(options.window))
+    if options.window:
+        mask = ops.logical_and(mask, cache.offsets(mask) >= -options.window)
+    operands = groups.share(cache.prepend(operands, options.cache), options.kv_heads)
+    if options.relative_bias is not None:
+        offsets = cache.offsets(masks.as_matrix(options.mask, queries, keys, causal=True))
+        operands = relative.add_bias(operands, options.relative_bias, offsets)
+    return _masked(operands, mask)
+
+
+def _in_blocks(operands: Operands, options: Options, radius: int) -> Operands:
+    operands = groups.share(operands, options.kv_heads)
+    operands, mask = window.in_blocks(operands, options.mask, radius, options.causal)
+    if options.relative_bias is not None:
+        size, keys = ops.shape(operands.query)[-2], ops.shape(operands.key)[-2]
+        offsets = ops.expand_dims(relative.offsets_between(size, keys, first_key=-size), 1)
+        operands = relative.add_bias(operands, options.relative_bias, offsets)
+    return _masked(operands, mask)
+
+
+def _masked(operands: Operands, mask: Tensor | None) -> Operands:
+    """All heads have the same mask."""
+    return operands if mask is None else operands._replace(mask=ops.expand_dims(mask, 1))

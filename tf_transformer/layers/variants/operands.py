@@ -1,0 +1,21 @@
+"""The arguments of Equation 1, as one record that each variant takes and returns."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tf_transformer.backend import Tensor
+
+# A variant's product is a named tuple with a `__call__`, and not a closure, because XLA must see
+# the tensors in it as arguments.
+Product = Callable[[Tensor, Tensor], Tensor]
+
+
+class Operands(NamedTuple):
+    """The arguments of `attention.attend`, in its order."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    mask: Tensor | None
+    score: Product  # From queries and keys to scores.
+    weighted_sum: Product  # From weights and values to the output.
