@@ -8,10 +8,11 @@ from pathlib import Path
 
 from tf_transformer import files
 from tf_transformer.errors import UserError
+from tf_transformer.formats import layout
 from tf_transformer.formats.tflite.writer import write_fixed_shapes
+from tf_transformer.formats.web import page
 from tf_transformer.model import Transformer
-from tf_transformer.model_directory import CARD, Description
-from tf_transformer.text.abbreviations import abbreviations
+from tf_transformer.model_directory import Description
 from tf_transformer.text.paired_vocabulary import PairedVocabulary
 
 _HERE = Path(__file__).parent
@@ -27,14 +28,16 @@ def write(
         )
     libraries = _libraries()
     write_fixed_shapes(model, description, directory, quantize)
-    if not description.card:  # The page links to it.
-        (directory / CARD).write_text("This model has no card.\n")
     # What follows has no checksums, because users make the page their own.
-    words = abbreviations(description.languages.source, description.vocabulary)
-    (directory / "abbreviations.json").write_text(json.dumps(words))
     shutil.copytree(libraries, directory / "vendor")
-    for path in (_HERE / "site").iterdir():
+    for path in page.FILES:
         shutil.copyfile(path, directory / path.name)
+    (directory / "about.html").write_text(page.about(description), "utf-8")
+    (directory / "abbreviations.json").write_text(json.dumps(page.abbreviations(description)))
+    # For the loading bar. A host that compresses files does not tell their real sizes.
+    large = [directory / layout.TFLITE, *directory.glob("vendor/wasm/*.wasm")]
+    sizes = {path.name: path.stat().st_size for path in large}
+    (directory / "sizes.json").write_text(json.dumps(sizes))
 
 
 def _libraries() -> Path:

@@ -4,14 +4,22 @@
 //   const translator = await load();
 //   await translator.translate("A dog runs. It is fast.");
 
-import { Tensor, getGlobalLiteRtPromise, loadAndCompile, loadLiteRt } from "./vendor/litert.js";
+import { Tensor, getGlobalLiteRtPromise, loadAndCompile, loadLiteRt, supportsFeature } from "./vendor/litert.js";
 import { SentencePieceProcessor } from "./vendor/sentencepiece.js";
 import { beamSearch } from "./search.js";
+import { clean, hasWords, missing, sentences, separator } from "./text.js";
+
+export { clean };
 
 /**
  * @typedef {object} Options
  * @property {number} [beamSize] At most the export's, which is the default. 1 is greedy search.
  * @property {boolean} [splitSentences] False takes each line as one sentence.
+ *
+ * @typedef {object} Part A sentence, or a piece of one that is too long for the model.
+ * @property {string} source What to translate, with its line's prefix if that has one.
+ * @property {number} length How many of the line's characters it stands for.
+ * @property {boolean} [wasCut]
  *
  * @typedef {Record<string, Int32Array | Float32Array>} Arrays
  */
@@ -20,19 +28,23 @@ import { beamSearch } from "./search.js";
  * @param {object} [options]
  * @param {string | URL} [options.url] The export's folder, ending in a slash.
  * @param {"wasm" | "webgpu"} [options.accelerator]
- * @param {(share: number) => void} [options.onProgress] How much of the model has arrived, to 1.
+ * @param {(share: number) => void} [options.onProgress] How much has been downloaded, from 0 to 1.
  * @returns {Promise<Translator>}
  */
 export async function load({ url = "./", accelerator = "wasm", onProgress } = {}) {
   const folder = new URL(url, import.meta.url);
   const json = async (/** @type {string} */ name) =>
     JSON.parse(new TextDecoder().decode(await download(new URL(name, folder))));
+  const [sizes, runtime] = await Promise.all([json("sizes.json").catch(() => ({})), runtimeName(accelerator)]);
+  const total = sizes["model.tflite"] + (getGlobalLiteRtPromise() ? 0 : sizes[`${runtime}.wasm`]);
+  let arrived = 0;
+  const count = (/** @type {number} */ bytes) => total && onProgress?.(Math.min((arrived += bytes) / total, 1));
   const [config, abbreviations, vocabulary, weights] = await Promise.all([
     json("config.json"),
     json("abbreviations.json"),
     download(new URL("vocabulary.model", folder)),
-    download(new URL("model.tflite", folder), onProgress),
-    getGlobalLiteRtPromise() ?? loadRuntime(accelerator),
+    download(new URL("model.tflite", folder), count),
+    getGlobalLiteRtPromise() ?? loadRuntime(runtime, count),
   ]);
   const pieces = new SentencePieceProcessor();
   const bytes = Array.from(vocabulary, (byte) => String.fromCharCode(byte)).join("");
@@ -46,7 +58,6 @@ export class Translator {
   #pieces;
   #model;
   #lengths;
-  #segmenter;
 
   /**
    * @param {any} config
@@ -63,9 +74,6 @@ export class Translator {
     this.languages = config.languages;
     const steps = Object.keys(model.signatures).filter((name) => name.startsWith("step_"));
     this.#lengths = steps.map((name) => Number(name.slice(5))).sort((a, b) => a - b);
-    // A model may name its source in words that are no locale.
-    const locale = /^[a-z]{2,3}(?=-|$)/.exec(config.languages.source ?? "")?.[0] ?? "en";
-    this.#segmenter = new Intl.Segmenter(locale, { granularity: "sentence" });
   }
 
   /**
@@ -74,28 +82,60 @@ export class Translator {
    * @param {Options} [options]
    * @returns {Promise<string>}
    */
-  async translate(text, { beamSize = this.#config.decoding.beam_size, splitSentences = true } = {}) {
-    const most = this.#config.decoding.beam_size;
-    if (!Number.isInteger(beamSize) || beamSize < 1 || beamSize > most) {
-      throw new RangeError(`This export has room for a beamSize of 1 to ${most}, not ${beamSize}.`);
-    }
+  async translate(text, { beamSize, splitSentences } = {}) {
     const lines = [];
     for (const line of text.split(/\r\n?|\n/).map(clean)) {
-      const { by_language: known = {}, default: usual = "" } = this.#config.vocabulary.prefixes ?? {};
-      const tag = /^>>[\w-]{1,30}<</.exec(line)?.[0];
-      const own = tag ?? Object.values(known).find((prefix) => line.startsWith(prefix)) ?? "";
-      const [prefix, rest] = [this.#pieces.encodeIds(own || usual), line.slice(own.length)];
-      const parts = [];
-      for (const sentence of splitSentences ? this.#sentences(rest) : [rest]) {
-        for (const ids of this.#fitted(sentence, this.#config.model.max_length - 1 - prefix.length)) {
-          const found = await this.#search([...prefix, ...ids], beamSize);
-          const written = this.#pieces.decodeIds(Int32Array.from(found));
-          parts.push(clean(written.replace(/ \u2047+ /g, " ").replaceAll("\u2047", "")));
-        }
+      let translation = "";
+      for (const { source } of this.parts(line, { splitSentences })) {
+        const { text: next } = await this.translatePart(source, { beamSize });
+        translation += separator(translation, next) + next;
       }
-      lines.push(parts.filter(Boolean).join(" ").replace(BETWEEN_UNSPACED, ""));
+      lines.push(translation);
     }
     return lines.join("\n");
+  }
+
+  /**
+   * Divides a line into what the model can take.
+   * @param {string} line
+   * @param {Options} [options]
+   * @returns {Generator<Part>}
+   */
+  *parts(line, { splitSentences = true } = {}) {
+    const { own, rest, prefixIds } = this.#splitPrefix(line);
+    const limit = this.#config.model.max_length - 1 - prefixIds.length;
+    let skipped = line.length - rest.length;
+    for (const sentence of splitSentences ? sentences(rest, this.languages.source, this.#abbreviations) : [rest]) {
+      for (const text of hasWords(sentence) ? this.#fitted(sentence, limit) : [sentence]) {
+        yield { source: clean(`${own} ${text}`), length: skipped + text.length, wasCut: text !== sentence };
+        skipped = 0;
+      }
+    }
+  }
+
+  /**
+   * Translates one of `parts`, and says what looks wrong. Text without words is copied.
+   * @param {string} source
+   * @param {Options} [options]
+   * @returns {Promise<{text: string, warnings: string[]}>}
+   */
+  async translatePart(source, { beamSize = this.#config.decoding.beam_size } = {}) {
+    const { model: settings, decoding } = this.#config;
+    if (!Number.isInteger(beamSize) || beamSize < 1 || beamSize > decoding.beam_size) {
+      throw new RangeError(`This export has room for a beamSize of 1 to ${decoding.beam_size}, not ${beamSize}.`);
+    }
+    const { rest, prefixIds } = this.#splitPrefix(source);
+    if (!hasWords(rest)) return { text: rest.trim(), warnings: [] };
+    const ids = [...prefixIds, ...this.#pieces.encodeIds(rest.trim())].slice(0, settings.max_length - 1);
+    const longest = settings.positions === "learned" ? settings.max_length - 1 : Infinity;
+    const cap = Math.min(ids.length + decoding.extra_length, longest);
+    const found = await this.#search(ids, beamSize, cap);
+    const written = this.#pieces.decodeIds(Int32Array.from(found));
+    const text = clean(written.replace(/ \u2047+ /g, " ").replaceAll("\u2047", ""));
+    const warnings = missing(rest, text);
+    if (found.length >= cap) warnings.push("The translation is unfinished, or repeats itself.");
+    if (written.includes("\u2047")) warnings.push("A character that the model cannot write is missing.");
+    return { text, warnings };
   }
 
   /** Frees the model's memory. */
@@ -103,43 +143,43 @@ export class Translator {
     this.#model.delete();
   }
 
-  /** Intl.Segmenter knows no abbreviations, and would end a sentence at "Mr."
-   * @param {string} line */
-  #sentences(line) {
-    const sentences = [""];
-    for (const { segment } of this.#segmenter.segment(line)) {
-      sentences[sentences.length - 1] += segment;
-      const word = /(?<![\p{L}'’])(\p{L}+)\.\s*$/u.exec(segment.slice(-24))?.[1] ?? "";
-      if (!this.#abbreviations.has(word) && !/^\p{Lu}$/u.test(word)) sentences.push("");
-    }
-    return sentences;
+  /**
+   * A line may begin with its own prefix, such as ">>fr<<". Otherwise it gets the model's.
+   * @param {string} line
+   */
+  #splitPrefix(line) {
+    const { by_language: known = {}, default: usual = "" } = this.#config.vocabulary.prefixes ?? {};
+    const trimmed = line.trimStart();
+    const tag = /^>>[\w-]{1,30}<</.exec(trimmed)?.[0];
+    const own = tag ?? Object.values(known).find((prefix) => trimmed.startsWith(prefix)) ?? "";
+    return { own, rest: trimmed.slice(own.length), prefixIds: this.#pieces.encodeIds(own || usual) };
   }
 
   /**
-   * The sentence's ids, or those of its halves if it has more than `limit`.
+   * The sentence, or its halves if it has more than `limit` tokens.
    * @param {string} sentence
    * @param {number} limit
-   * @returns {number[][]}
+   * @returns {Generator<string>}
    */
-  #fitted(sentence, limit) {
+  *#fitted(sentence, limit) {
+    const characters = Array.from(sentence);
     // Longer text cannot fit, and would overflow the stack of SentencePiece's build.
-    const ids = sentence.length > 16 * limit ? null : this.#pieces.encodeIds(sentence.trim());
-    const characters = Array.from(sentence.trim());
-    if (ids && (ids.length <= limit || characters.length < 2)) {
-      return ids.length ? [ids.slice(0, limit)] : [];
-    }
+    const fits = sentence.length <= 16 * limit && this.#pieces.encodeIds(clean(sentence)).length <= limit;
+    if (fits || characters.length < 2) return yield sentence;
     const middle = characters.length >> 1;
     const space = characters.lastIndexOf(" ", middle);
     const cut = space > middle / 2 ? space : middle;
-    const halves = [characters.slice(0, cut), characters.slice(cut)];
-    return halves.flatMap((half) => this.#fitted(half.join(""), Math.min(limit, 64)));
+    for (const half of [characters.slice(0, cut), characters.slice(cut)]) {
+      yield* this.#fitted(half.join(""), Math.min(limit, 64));
+    }
   }
 
   /**
    * @param {number[]} source
    * @param {number} beamSize
+   * @param {number} cap The most tokens that the translation may have.
    */
-  async #search(source, beamSize) {
+  async #search(source, beamSize, cap) {
     const { model: settings, decoding } = this.#config;
     let bucket = this.#lengths.findIndex((length) => length > source.length);
     const ids = new Int32Array(this.#lengths[bucket]).fill(settings.pad_id);
@@ -181,8 +221,6 @@ export class Translator {
       }));
     };
 
-    const longest = settings.positions === "learned" ? settings.max_length - 1 : Infinity;
-    const cap = Math.min(source.length + decoding.extra_length, longest);
     return beamSearch(step, { ...decoding, beam_size: beamSize }, settings.end_id, cap);
   }
 
@@ -232,22 +270,6 @@ export class Translator {
   }
 }
 
-const UNSPACED = "[\\p{sc=Han}\\p{sc=Hiragana}\\p{sc=Katakana}\\u3001-\\u303f\\uff01-\\uff60]";
-const BETWEEN_UNSPACED = new RegExp(`(?<=${UNSPACED}) (?=${UNSPACED})`, "gu");
-
-/**
- * What every text goes through, as in training. Without it a model meets pieces it never saw.
- * @param {string} text
- */
-export function clean(text) {
-  return text
-    .replace(/\ufeff|\x1b\[[0-9;]*m/g, "")
-    .replace(/[\p{Cc}\u2028\u2029]+/gu, " ")
-    .replace(/\p{Cs}+/gu, "\ufffd")
-    .normalize("NFC")
-    .trim();
-}
-
 /**
  * Copies the first `count` numbers of each head to `offset` in the same head of `to`.
  * @param {Arrays[string]} from
@@ -263,26 +285,40 @@ function copyHeads(from, to, heads, count, offset) {
   }
 }
 
-/** @param {"wasm" | "webgpu"} accelerator */
-function loadRuntime(accelerator) {
-  const folder = new URL("vendor/wasm/", import.meta.url).href;
-  // In a worker, the runtime would look for its binary beside the worker's script.
-  Object.assign(globalThis, { Module: { locateFile: (/** @type {string} */ name) => folder + name } });
-  return loadLiteRt(folder, { jspi: accelerator === "webgpu" });
+/**
+ * The build of LiteRT that this browser can run. With JSPI, WebGPU may leave single ops to the
+ * CPU. Without it, LiteRT moves the whole model there if it has to.
+ * @param {"wasm" | "webgpu"} accelerator
+ */
+async function runtimeName(accelerator) {
+  if (!(await supportsFeature("relaxedSimd"))) return "litert_wasm_compat_internal";
+  const jspi = accelerator === "webgpu" && (await supportsFeature("jspi"));
+  return jspi ? "litert_wasm_jspi_internal" : "litert_wasm_internal";
+}
+
+/**
+ * Downloads the runtime's binary here, since the runtime would not report its progress.
+ * @param {string} name
+ * @param {(bytes: number) => void} onBytes
+ */
+async function loadRuntime(name, onBytes) {
+  const path = new URL(`vendor/wasm/${name}`, import.meta.url).href;
+  const wasmBinary = await download(new URL(`${path}.wasm`), onBytes);
+  if (getGlobalLiteRtPromise()) return getGlobalLiteRtPromise(); // Another `load` was quicker.
+  Object.assign(globalThis, { Module: { wasmBinary } });
+  return loadLiteRt(`${path}.js`);
 }
 
 /**
  * @param {URL} url
- * @param {(share: number) => void} [onProgress]
+ * @param {(bytes: number) => void} [onBytes]
  */
-async function download(url, onProgress) {
+async function download(url, onBytes) {
   const response = await fetch(url);
   if (!response.ok || !response.body) throw new Error(`${url} could not be fetched (${response.status}).`);
-  const total = Number(response.headers.get("Content-Length")) || Infinity;
-  let arrived = 0;
   const counter = new TransformStream({
     transform(chunk, controller) {
-      onProgress?.(Math.min((arrived += chunk.length) / total, 1));
+      onBytes?.(chunk.length);
       controller.enqueue(chunk);
     },
   });

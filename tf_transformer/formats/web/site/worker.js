@@ -1,23 +1,55 @@
-// Keeps the model off the page's thread. It is a classic worker, as LiteRT.js needs importScripts.
+// Translates off the page's thread. It is a classic worker, because LiteRT.js needs importScripts.
 
-const loading = import("./translator.js").then(({ load }) =>
-  load({ onProgress: (progress) => postMessage({ progress }) }),
-);
-const report = (error) => postMessage({ error: String(error.message ?? error) });
-loading.then(({ languages }) => postMessage({ languages }), report);
+const TYPING_PAUSE = 200; // Milliseconds without new input, before the model is asked.
+const MOST_REMEMBERED = 10_000;
+const CUT = "A very long sentence was translated in parts.";
 
-// The lines of the last text, so that typing translates only the line that changes.
-let known = new Map();
+const remembered = new Map(); // So that typing translates only the sentence that changes.
+const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+let translator, separator, running;
 
-onmessage = async ({ data: text }) => {
+(async () => {
+  const modules = await Promise.all([import("./translator.js"), import("./text.js")]);
+  ({ separator } = modules[1]);
+  translator = await modules[0].load({ onProgress: (progress) => postMessage({ progress }) });
+  const { languages, isRemote, maxCharacters } = translator;
+  postMessage({ loaded: { languages, isRemote, maxCharacters } });
+})().catch((error) => postMessage({ error: String(error.message ?? error) }));
+
+onmessage = async ({ data: { id, text, key } }) => {
+  running?.abort();
+  const { signal } = (running = new AbortController());
   try {
-    const [translator, lines, now] = [await loading, text.split("\n"), new Map()];
-    for (const line of lines) {
-      now.set(line, now.get(line) ?? known.get(line) ?? (await translator.translate(line)));
-    }
-    known = now;
-    postMessage({ translation: lines.map((line) => now.get(line)).join("\n") });
+    let index = 0;
+    for await (const part of translate(text, { signal, key })) postMessage({ id, index: index++, part });
+    postMessage({ id, count: index });
   } catch (error) {
-    report(error);
+    if (!signal.aborted) postMessage({ id, error: String(error.message ?? error), needsKey: error.needsKey });
   }
 };
+
+/** Yields each sentence's translation, the `gap` before it, and where its source ends in `text`. */
+async function* translate(text, options) {
+  const pause = sleep(TYPING_PAUSE);
+  let [end, gap] = [0, ""];
+  for (const line of text.split("\n")) {
+    const lineEnd = end + line.length;
+    let last = "";
+    for await (const { source, length, wasCut } of line.trim() ? translator.parts(line) : []) {
+      let found = remembered.get(source);
+      if (!found) {
+        await pause;
+        await sleep(0); // Lets the message with a newer text in.
+        options.signal.throwIfAborted();
+        found = await translator.translatePart(source, options);
+        if (remembered.size >= MOST_REMEMBERED) remembered.clear();
+        remembered.set(source, found);
+      }
+      const warnings = wasCut ? [CUT, ...found.warnings] : found.warnings;
+      yield { gap: gap + separator(last, found.text), text: found.text, warnings, end: (end += length) };
+      [gap, last] = ["", found.text || last];
+    }
+    [end, gap] = [lineEnd + 1, `${gap}\n`];
+  }
+  if (gap.length > 1) yield { gap: gap.slice(1), text: "", warnings: [], end: text.length };
+}
