@@ -1,0 +1,172 @@
+"""`serve` on loopback, beside `translate` on a file with the same engine.
+
+Each client sends one sentence to /translate, waits for the answer and sends the next. The clients
+share the cores with the server. With --soak, it sends that many requests, some of them bad, and
+reports the server's memory and whether each answer belongs to its request.
+"""
+
+import argparse
+import asyncio
+import collections
+import contextlib
+import json
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from reporting import ROOT, print_header, print_machine, print_row
+
+from tf_transformer import Corpus, cli
+
+CLIENTS = (1, 8, 64)
+BAD = {
+    b'{"q": "cut short': 400,
+    b'{"q": 5, "source": "en", "target": "de"}': 400,
+    b'{"q": "Hi", "source": "en", "target": "tlh"}': 400,
+    b"\xff\xfe\xfd": 400,
+    json.dumps({"q": "a" * 100_001, "source": "en", "target": "de"}).encode(): 413,
+    b" " * 1_000_001: 413,
+}
+
+
+@contextlib.contextmanager
+def server(flags: Sequence[str]) -> Iterator[int]:
+    """Yields the port."""
+    command = [sys.executable, str(ROOT / "tools/serve.py"), "--port=0", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = ""
+            while not (found := re.search(r"Serving on .*:(\d+)", said)):
+                if not (line := process.stderr.readline()):
+                    sys.exit(said)
+                said += line
+            yield int(found[1])
+        finally:
+            process.terminate()
+
+
+def body(text: str) -> bytes:
+    return json.dumps({"q": text, "source": "en", "target": "de"}).encode()
+
+
+async def send_all(
+    port: int, bodies: Sequence[bytes], clients: int
+) -> list[tuple[int, Any, float]]:
+    """Each body's status, answer and seconds. A full HTTP client would cost too much CPU."""
+    results: list[Any] = [None] * len(bodies)
+    remaining = enumerate(bodies)
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        for index, content in remaining:
+            start = time.perf_counter()
+            head = f"POST /translate HTTP/1.1\r\nHost: x\r\nContent-Length: {len(content)}\r\n\r\n"
+            writer.write(head.encode() + content)
+            reply = await reader.readuntil(b"\r\n\r\n")
+            answer = await reader.readexactly(int(re.search(rb"content-length: (\d+)", reply)[1]))
+            results[index] = int(reply.split()[1]), json.loads(answer), time.perf_counter() - start
+        writer.close()
+
+    await asyncio.gather(*(client() for _ in range(clients)))
+    return results
+
+
+def metric(port: int, name: str) -> float:
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
+        return float(re.search(rf"^{name} (.*)", response.read().decode(), re.MULTILINE)[1])
+
+
+def file_seconds(flags: Sequence[str], sentences: Sequence[str], output: Path) -> float:
+    """The time of `translate` in this process. Loading is included; the caller takes it off."""
+    (source := output.with_name("source.txt")).write_text("\n".join(sentences) + "\n", "utf-8")
+    start = time.perf_counter()
+    if cli.main(["translate", *flags, f"--input={source}", f"--output={output}"]):
+        sys.exit(1)
+    return time.perf_counter() - start
+
+
+def measure(flags: Sequence[str], sentences: Sequence[str], turns: int) -> None:
+    """The file and the 64 clients take turns, and each figure is the median of its turns."""
+    warm_up, sentences = sentences[:64], sentences[64:]
+    file_speeds, runs = [], {clients: [] for clients in CLIENTS}
+    with tempfile.TemporaryDirectory() as scratch, server(flags) as port:
+        output = Path(scratch, "output.txt")
+        file_seconds(flags, warm_up[:1], output)
+        asyncio.run(send_all(port, list(map(body, warm_up)), 64))
+        for _ in range(turns):
+            loading = file_seconds(flags, ["Hi."], output)
+            file_speeds.append(len(sentences) / (file_seconds(flags, sentences, output) - loading))
+            expected = output.read_text("utf-8").split("\n")
+            for clients in CLIENTS:
+                count = len(sentences) if clients == 64 else max(100, len(sentences) // 8)
+                start = time.perf_counter()
+                results = asyncio.run(send_all(port, list(map(body, sentences[:count])), clients))
+                speed = len(results) / (time.perf_counter() - start)
+                cuts = statistics.quantiles([1000 * seconds for *_, seconds in results], n=100)
+                pairs = zip(results, expected, strict=False)
+                same = statistics.mean(found[1]["translatedText"] == text for found, text in pairs)
+                runs[clients].append((speed, speed / file_speeds[-1], cuts[49], cuts[98], same))
+    print_header(
+        "Clients", "Sentences/s", "Of the file's", "Median", "99th percentile", "Same text"
+    )
+    for clients, figures in runs.items():
+        speed, share, median, worst, same = map(statistics.median, zip(*figures, strict=True))
+        cells = f"{share:.0%}", f"{median:.0f} ms", f"{worst:.0f} ms", f"{same:.1%}"
+        print_row(clients, f"{speed:.1f}", *cells)
+    print_row("`translate` on a file", f"{statistics.median(file_speeds):.1f}", "", "", "", "")
+
+
+def soak(flags: Sequence[str], sentences: Sequence[str], count: int) -> None:
+    """Holds each answer to what `translate` gives. An int8 engine's may depend on its batch, so an
+    answer counts as mixed up only if it is the translation of another sentence.
+    """
+    with tempfile.TemporaryDirectory() as scratch:
+        file_seconds(flags, sentences, output := Path(scratch, "output.txt"))
+        translations = output.read_text("utf-8").split("\n")
+    expected, known = dict(zip(map(body, sentences), translations, strict=False)), set(translations)
+    generator, totals = random.Random(0), collections.Counter()
+    columns = ("Bad", "Wrong status", "Other wording", "Mixed up")
+    print_header("Requests", *columns, "Server's memory")
+    with server(flags) as port:
+        for done in range(step := count // 5, count + 1, step):
+            bodies = generator.choices(list(BAD), k=step // 10)
+            bodies += generator.choices(list(expected), k=step - len(bodies))
+            generator.shuffle(bodies)
+            results = asyncio.run(send_all(port, bodies, 64))
+            for sent, (status, answer, _) in zip(bodies, results, strict=True):
+                totals["Bad"] += sent in BAD
+                totals["Wrong status"] += status != BAD.get(sent, 200)
+                if (text := answer.get("translatedText")) != expected.get(sent):
+                    totals["Mixed up" if text in known else "Other wording"] += 1
+            memory = metric(port, "process_resident_memory_bytes")
+            print_row(f"{done:,}", *(totals[name] for name in columns), f"{memory / 1e6:.0f} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the commands.")
+    parser.add_argument("--model", default=str(ROOT / "saved_models/tatoeba-en-de"))
+    parser.add_argument("--data", default="multi30k:validation", help="English to German.")
+    parser.add_argument("--sentences", type=int, default=950)
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--soak", type=int, metavar="REQUESTS")
+    arguments, flags = parser.parse_known_args()
+    flags.append(f"--model={arguments.model}")
+    distinct = dict.fromkeys(source for source, _ in Corpus.load(arguments.data))
+    sentences = list(distinct)[: 64 + arguments.sentences]
+    print_machine()
+    if arguments.soak:
+        soak(flags, sentences, arguments.soak)
+    else:
+        measure(flags, sentences, arguments.turns)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Reading a request's fields, and writing an answer."""
+
+import asyncio
+import json
+import urllib.parse
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Message
+
+from tf_transformer.errors import UserError
+
+_UPLOAD_SECONDS = 30  # Without a limit, a stalled client could keep the server from stopping.
+
+
+async def read_fields(request: Request, max_bytes: int) -> dict[str, Any]:
+    """The fields of the query string and of a body that is JSON or a form."""
+    request = _limited(request, max_bytes)
+    try:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            body = await request.body()
+    except TimeoutError:
+        raise HTTPException(408, f"The body did not arrive in {_UPLOAD_SECONDS} seconds.") from None
+    kind = request.headers.get("content-type", "").lower()
+    try:
+        if kind.startswith("multipart/form-data"):
+            fields = _from_pairs((await request.form(max_files=0)).multi_items())
+        elif "json" in kind or body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
+            fields = json.loads(body)  # `curl -d` labels JSON as a form.
+        else:
+            fields = _from_form(body)
+        if not isinstance(fields, dict):
+            raise UserError("The body must be a JSON object, or a form.")
+        return _from_form(request.scope["query_string"]) | fields
+    except UnicodeDecodeError:
+        raise UserError("The request is not UTF-8 text.") from None
+    except json.JSONDecodeError as error:
+        raise UserError(f"The body is not valid JSON: {error}.") from None
+    except (ValueError, RecursionError):
+        raise UserError("The body must be a JSON object, or a form.") from None
+
+
+def json_response(
+    content: Any, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    """Unlike Starlette's own, it survives half a surrogate pair, which JSON lets a client send."""
+    body = json.dumps(content, ensure_ascii=False).encode(errors="replace") + b"\n"
+    return Response(body, status, headers, "application/json")
+
+
+def _limited(request: Request, max_bytes: int) -> Request:
+    """Starlette has a limit too, but answers in plain text, where these clients expect JSON."""
+    declared, arrived = int(request.headers.get("content-length", 0)), 0
+
+    async def receive() -> Message:
+        nonlocal arrived
+        if declared <= max_bytes:
+            message = await request.receive()
+            if (arrived := arrived + len(message.get("body", b""))) <= max_bytes:
+                return message
+        raise HTTPException(413, f"The body is larger than the limit of {max_bytes:,} bytes.")
+
+    return Request(request.scope, receive)
+
+
+def _from_form(encoded: bytes) -> dict[str, Any]:
+    """Starlette's parser would read the bytes of `curl -d q=café` as Latin-1."""
+    pairs = urllib.parse.parse_qsl(encoded.decode(), keep_blank_values=True, errors="strict")
+    return _from_pairs(pairs)
+
+
+def _from_pairs(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A repeated `q` is a list of texts."""
+    texts = [value for name, value in pairs if name == "q"]
+    return dict(pairs) | ({"q": texts} if len(texts) > 1 else {})
