@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tf_transformer import runtime
+from tf_transformer import loading, runtime
 from tf_transformer.errors import UserError
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ _HOMES = {
 }
 
 runtime.choose_defaults()
+loading.register(lambda path, target_lang: __getattr__("Translator").load(path, target_lang).model)
 
 
 def __getattr__(name: str) -> Any:
