@@ -1,6 +1,7 @@
 """Text in, text out, over any engine."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from tf_transformer import files, formats
@@ -142,6 +143,42 @@ class Translator:
             glossary=glossary,
         )
         return job.translate(lines)
+
+    def translate_document(
+        self,
+        input: files.PathLike,
+        output: files.PathLike,
+        *,
+        encoding: str | None = None,
+        batch_size: int = BATCH_SIZE,
+        source_lang: str | None = None,
+        protect: bool = True,
+        glossary: Terms | None = None,
+        **decoding_options: Any,
+    ) -> list[str]:
+        """Translates a PO, XLIFF, JSON, HTML, Markdown or subtitle file, and returns the warnings.
+
+        The suffix of `input` gives the format. The options are those of `translate`.
+        """
+        from tf_transformer.documents import DocumentFile
+
+        document = DocumentFile(input, encoding)
+        if Path(output).exists() and Path(output).samefile(input):
+            raise UserError(f"{output} is the same file as the input; write to another file.")
+        job = Job(
+            self.engine,
+            decoding_options,
+            batch_size,
+            source_lang=source_lang,
+            protect=protect,
+            glossary=glossary,
+            quiet=True,
+        )
+        source, target = self.engine.languages
+        with files.atomic_file(output) as partial:
+            data, warnings = document.translate(job, Languages(source_lang or source, target))
+            partial.write_bytes(data)
+        return warnings
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, batch_size: int = BATCH_SIZE

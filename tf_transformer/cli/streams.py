@@ -126,6 +126,18 @@ def check_is_not_input(output: str | None, inputs: Mapping[str, object]) -> None
 @contextlib.contextmanager
 def open_output(name: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
     """Yields a function that writes lines as UTF-8, to a file or to stdout for none or "-"."""
+    with open_binary_output(name) as stream:
+
+        def write(lines: Iterable[str]) -> None:
+            stream.write("".join(f"{line}\n" for line in lines).encode())
+            stream.flush()
+
+        yield write
+
+
+@contextlib.contextmanager
+def open_binary_output(name: str | None) -> Iterator[BinaryIO]:
+    """Yields stdout for none or "-", or else a file that appears if the block succeeds."""
     with contextlib.ExitStack() as stack:
         if name is None or name in ("-", "/dev/stdout"):
             stream = sys.stdout.buffer
@@ -138,12 +150,8 @@ def open_output(name: str | None) -> Iterator[Callable[[Iterable[str]], None]]:
                 )
             except OSError as error:
                 raise UserError(f"--output={name} cannot be written: {error.strerror}.") from None
-
-        def write(lines: Iterable[str]) -> None:
-            stream.write("".join(f"{line}\n" for line in lines).encode())
-            stream.flush()
-
-        yield write
+        yield stream
+        stream.flush()
 
 
 def can_show_progress(output: str | None) -> bool:

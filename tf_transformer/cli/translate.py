@@ -1,5 +1,6 @@
 """Translates text line for line, from stdin to stdout unless files are named.
 
+With --document, a PO, XLIFF, JSON, HTML, Markdown or subtitle file comes back as the same document.
 With --n_best or --json, each line of output is a JSON object with translations and scores.
 With --targets, given translations are scored instead.
 """
@@ -9,22 +10,24 @@ import itertools
 import json
 import logging
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tf_transformer import formats
+from tf_transformer import documents, formats
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
 from tf_transformer.cli.streams import Row
 from tf_transformer.config import DecodingConfig
 from tf_transformer.errors import UserError
-from tf_transformer.formats.engine import Engine, EngineConfig
+from tf_transformer.formats.engine import Engine, EngineConfig, Languages
 from tf_transformer.text.lines import clean, is_damaged, read_raw_lines, warn_of_damage
 from tf_transformer.translation.batches import BATCH_SIZE, check_batch_size
 from tf_transformer.translation.job import Job
 
 _BATCHES_SORTED_TOGETHER = 32
+_ONLY_FOR_LINES = ("targets", "json", "n_best", "keep_layout")
 
 _logger = logging.getLogger(__name__)
 
@@ -37,13 +40,14 @@ def define_flags(flags: Flags) -> None:
     flags.define("target_lang", str, None, "The language to write, for a model of several.")
     flags.define("input", str, None, "The file to translate, instead of stdin.")
     flags.define("output", str, None, "The file to write, instead of stdout.")
+    flags.define("document", bool, False, "Translate --input in the format that its suffix names.")
     flags.define("encoding", str, None, "The input's, if not UTF-8, UTF-16 or Windows-1252.")
     flags.define("split_sentences", bool, True, "Translate a line sentence by sentence.")
     flags.define("source_lang", str, None, "Whose rules split sentences; by default the model's.")
     define_protect_flag(flags)
     flags.define("keep_layout", bool, False, "Keep indentation, tabs and fenced code as they are.")
     define_glossary_flag(flags)
-    flags.define("strict", bool, False, "End with status 1 if any line got a warning.")
+    flags.define("strict", bool, False, "End with status 1 if there was any warning.")
     flags.define("json", bool, False, "Write JSON Lines with scores, as --n_best does.")
     flags.define("targets", str, None, "Score this file's lines as translations of the input's.")
     flags.define("batch_size", int, BATCH_SIZE, "Most sentences translated at once.")
@@ -93,6 +97,14 @@ def run(flags: Flags) -> None:
     if flags.targets and for_searches:
         raise UserError(f"--targets scores and does not search; leave --{for_searches[0]} out.")
     check_glossary_flag(flags)
+    if flags.document:
+        _translate_document(flags, options)
+        return
+    if flags.input and (format_name := documents.format_of(flags.input)):
+        _logger.warning(
+            f"{flags.input} seems to be {format_name}, but is translated line by line, which "
+            "damages its syntax. Add --document to translate only its text."
+        )
     if flags.targets == "-" and flags.input in (None, "-"):
         raise UserError("--input and --targets cannot both be standard input; name a file.")
     with contextlib.ExitStack() as stack:
@@ -111,16 +123,7 @@ def run(flags: Flags) -> None:
         if from_files:  # A file that is not text is refused before the wait for the model.
             rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
 
-        job = Job(
-            load_engine(flags),
-            options,
-            flags.batch_size,
-            flags.split_sentences,
-            flags.source_lang,
-            protect=flags.protect,
-            keep_layout=flags.keep_layout,
-            glossary=flags.glossary,
-        )
+        job = _job(load_engine(flags), options, flags)
         if inputs["--input"].isatty():
             _logger.info("Type a line to translate. End with Ctrl-D.")
         advance = stack.enter_context(streams.progress(total))
@@ -135,6 +138,38 @@ def run(flags: Flags) -> None:
             f"{count:,} of the lines got a warning, and --strict was given. All were written; "
             "--json lists each line's warnings."
         )
+
+
+def _job(engine: Engine, options: Mapping[str, Any], flags: Flags) -> Job:
+    return Job(
+        engine,
+        options,
+        flags.batch_size,
+        flags.split_sentences,
+        flags.source_lang,
+        protect=flags.protect,
+        keep_layout=flags.keep_layout,
+        glossary=flags.glossary,
+        quiet=flags.document,  # A document's warnings name its entries, and not lines.
+    )
+
+
+def _translate_document(flags: Flags, options: Mapping[str, Any]) -> None:
+    for name in _ONLY_FOR_LINES:
+        if flags.was_given(name) and getattr(flags, name):
+            raise UserError(f"--{name} is for lines of text, not for --document; leave one out.")
+    if flags.input in (None, "-"):
+        raise UserError("--document takes the format from the file's suffix; give --input=FILE.")
+    document = documents.DocumentFile(flags.input, flags.encoding)
+    streams.check_is_not_input(flags.output, {"--input": flags.input, "--glossary": flags.glossary})
+    with streams.open_binary_output(flags.output) as output:
+        engine = load_engine(flags)
+        languages = Languages(flags.source_lang or engine.languages.source, engine.languages.target)
+        progress = streams.progress if sys.stderr.isatty() else None
+        data, warnings = document.translate(_job(engine, options, flags), languages, progress)
+        output.write(data)
+    if flags.strict and warnings:
+        raise UserError("There were warnings, and --strict was given. The document was written.")
 
 
 def _count_lines(stream: BinaryIO, encoding: str | None) -> int:
