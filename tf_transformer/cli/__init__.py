@@ -15,11 +15,12 @@ from tf_transformer.errors import UserError
 
 COMMANDS = {
     "train": "train a model on parallel text, score it and export it",
-    "translate": "translate text, line for line",
+    "translate": "translate lines of text, or a document",
+    "serve": "serve a model over HTTP, with a web page",
     "evaluate": "score a model or a file of translations",
     "export": "write a model for TF Serving, TFLite, CTranslate2 or the web",
     "average": "make one model of the mean weights of checkpoints",
-    "prepare": "show what training would see of a corpus",
+    "prepare": "clean a corpus, report on it and split it",
     "import": "turn a T5 or OPUS-MT model into a model directory",
     "attention": "draw what a model attends to in a sentence",
 }
