@@ -74,7 +74,7 @@ def test_past_a_limit_the_refusal_comes_while_the_model_is_still_busy():
         too_large = (413, {"error": "The body is larger than the limit of 1,000 bytes."})
         assert server.ask(PREDICT, b"", {"Content-Length": "5000000000"}) == too_large
         assert server.ask(PREDICT, iter([b" " * 600] * 2)) == too_large
-        assert server.ask(PREDICT, b" " * 20_000_000) == too_large
+        assert server.ask(PREDICT, b" " * 20_000_000, {"Connection": "close"}) == too_large
         second = send(server, "a" * 50)
         until(server.waiting)
         refused = send(server, "Hi").getresponse()

@@ -25,7 +25,7 @@ from tf_transformer.errors import UserError
 from tf_transformer.formats.web import page
 from tf_transformer.server import libretranslate, tf_serving
 from tf_transformer.server.batching import Client, ClientLeft
-from tf_transformer.server.bodies import json_response, read_fields
+from tf_transformer.server.bodies import JSONResponse, read_fields
 from tf_transformer.server.service import Service
 
 Protocol = Callable[[Service, Client, dict[str, Any]], Any]
@@ -45,19 +45,19 @@ def create_app(service: Service, name: str, version: int = 1, key: str = "") -> 
 
     def refusal(request: Request, error: Any) -> Response:
         hint = f". The model is at {model}." if error.status_code == 404 else ""
-        return json_response({"error": error.detail + hint}, error.status_code, error.headers)
+        return JSONResponse({"error": error.detail + hint}, error.status_code, error.headers)
 
     translate = functools.partial(requests.answer, libretranslate.translate)
     predict = functools.partial(requests.answer, tf_serving.predict)
     routes = [
         Route("/translate", translate, methods=["POST"]),
-        Route("/languages", lambda _: json_response(listed), methods=["GET", "POST"]),
-        Route("/health", lambda _: json_response({"status": "ok"})),
+        Route("/languages", lambda _: JSONResponse(listed), methods=["GET", "POST"]),
+        Route("/health", lambda _: JSONResponse({"status": "ok"})),
         Route("/metrics", metrics),
     ]
     for path in (model, f"{model}/versions/{version}"):
         routes.append(Route(f"{path}:predict", predict, methods=["POST"]))
-        routes.append(Route(path, lambda _: json_response(tf_serving.status(version))))
+        routes.append(Route(path, lambda _: JSONResponse(tf_serving.status(version))))
     routes += _page_routes(service, f".{model}:predict")
     return Starlette(routes=routes, exception_handlers={HTTPException: refusal})
 
@@ -106,18 +106,18 @@ class _Requests:
         try:
             fields = await read_fields(request, self._service.limits.max_body_bytes)
             self._check_key(request, fields)
-            response = json_response(await self._run(protocol, request, fields))
+            response = JSONResponse(await self._run(protocol, request, fields))
         except HTTPException as error:
-            response = json_response({"error": error.detail}, error.status_code, error.headers)
+            response = JSONResponse({"error": error.detail}, error.status_code, error.headers)
         except UserError as error:
-            response = json_response({"error": str(error)}, 400)
+            response = JSONResponse({"error": str(error)}, 400)
         except (ClientLeft, ClientDisconnect):
             response = Response(status_code=499)
         except Exception as error:
             # An exception's message may quote users' text, so only its type and place are logged.
             where = "".join(traceback.format_tb(error.__traceback__)).rstrip()
             _logger.error("A request failed with %s:\n%s", type(error).__name__, where)
-            response = json_response({"error": "The server failed to translate this."}, 500)
+            response = JSONResponse({"error": "The server failed to translate this."}, 500)
         metrics, endpoint = self._service.metrics, protocol.__name__
         metrics.requests.labels(endpoint, response.status_code).inc()
         metrics.request_seconds.labels(endpoint).observe(time.monotonic() - start)
@@ -165,7 +165,7 @@ def _page_routes(service: Service, predict_address: str) -> list[Route]:
     about = page.about(service.default)
     return [
         *(Route(f"/{name}", lambda _, at=path: FileResponse(at)) for name, path in paths.items()),
-        Route("/config.json", lambda _: json_response(config)),
-        Route("/abbreviations.json", lambda _: json_response(abbreviations())),
+        Route("/config.json", lambda _: JSONResponse(config)),
+        Route("/abbreviations.json", lambda _: JSONResponse(abbreviations())),
         Route("/about.html", lambda _: HTMLResponse(about)),
     ]

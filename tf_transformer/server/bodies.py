@@ -1,19 +1,20 @@
 """Reading a request's fields, and writing an answer."""
 
 import asyncio
+import contextlib
 import json
 import urllib.parse
-from collections.abc import Mapping
 from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Message
+from starlette.types import Message, Receive, Scope, Send
 
 from tf_transformer.errors import UserError
 
 _UPLOAD_SECONDS = 30  # Without a limit, a stalled client could keep the server from stopping.
+_IS_UPLOADING = "tf_transformer.is_uploading"
 
 
 async def read_fields(request: Request, max_bytes: int) -> dict[str, Any]:
@@ -25,6 +26,7 @@ async def read_fields(request: Request, max_bytes: int) -> dict[str, Any]:
     except TimeoutError:
         raise HTTPException(408, f"The body did not arrive in {_UPLOAD_SECONDS} seconds.") from None
     kind = request.headers.get("content-type", "").lower()
+    fields: Any
     try:
         if kind.startswith("multipart/form-data"):
             fields = _from_pairs((await request.form(max_files=0)).multi_items())
@@ -32,23 +34,39 @@ async def read_fields(request: Request, max_bytes: int) -> dict[str, Any]:
             fields = json.loads(body)  # `curl -d` labels JSON as a form.
         else:
             fields = _from_form(body)
-        if not isinstance(fields, dict):
-            raise UserError("The body must be a JSON object, or a form.")
-        return _from_form(request.scope["query_string"]) | fields
+        query = _from_form(request.scope["query_string"])
     except UnicodeDecodeError:
         raise UserError("The request is not UTF-8 text.") from None
     except json.JSONDecodeError as error:
         raise UserError(f"The body is not valid JSON: {error}.") from None
-    except (ValueError, RecursionError):
-        raise UserError("The body must be a JSON object, or a form.") from None
+    except (ValueError, RecursionError):  # A broken form, or JSON of absurd depth or digits.
+        fields = None
+    if not isinstance(fields, dict):
+        raise UserError("The body must be a JSON object, or a form.")
+    return query | fields
 
 
-def json_response(
-    content: Any, status: int = 200, headers: Mapping[str, str] | None = None
-) -> Response:
+class JSONResponse(Response):
     """Unlike Starlette's own, it survives half a surrogate pair, which JSON lets a client send."""
-    body = json.dumps(content, ensure_ascii=False).encode(errors="replace") + b"\n"
-    return Response(body, status, headers, "application/json")
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, ensure_ascii=False).encode(errors="replace") + b"\n"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not scope.get(_IS_UPLOADING):
+            return await super().__call__(scope, receive, send)
+        # The refusal goes out at once, but the rest of the body is read and thrown away. If the
+        # connection closed now, a client that is still sending would get a reset in its place.
+        start = {"status": self.status_code, "headers": self.raw_headers}
+        await send({"type": "http.response.start"} | start)
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                while (await receive()).get("more_body"):
+                    pass
+        return await send({"type": "http.response.body"})
 
 
 def _limited(request: Request, max_bytes: int) -> Request:
@@ -57,10 +75,12 @@ def _limited(request: Request, max_bytes: int) -> Request:
 
     async def receive() -> Message:
         nonlocal arrived
+        message: Message = {"more_body": True}
         if declared <= max_bytes:
             message = await request.receive()
             if (arrived := arrived + len(message.get("body", b""))) <= max_bytes:
                 return message
+        request.scope[_IS_UPLOADING] = message.get("more_body")
         raise HTTPException(413, f"The body is larger than the limit of {max_bytes:,} bytes.")
 
     return Request(request.scope, receive)
