@@ -74,6 +74,7 @@ def test_a_records_own_pair_comes_first_with_a_warning(read, caplog):
         (json.dumps(ROWS, indent=2)[:-9], "line 8: not valid JSON.*cut short"),
         (json.dumps({"turns": [ROWS[0], {"en": "A."}]}), 'the key "turns.ja" is missing'),
         (json.dumps(TITLES | {"en": ["A."], "ja": ["あ"]}), 'the key "en" must be a string'),
+        pytest.param(json.dumps(dict.fromkeys(range(1001), "A.")), "1,001 keys", id="messages"),
         ("[]", "lacks a record"),
     ],
 )

@@ -22,14 +22,19 @@ Path = tuple[str, ...]  # The keys that lead to a value, such as ("turns", "en")
 
 # A number stays as it was written, since a spreadsheet's "1984" may be a whole sentence.
 _JSON = json.JSONDecoder(strict=False, parse_int=str, parse_float=str)
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
+_ONE_FOR_EACH = 'Each pair needs an object of its own, such as {"source": "...", "target": "..."}.'
 _DEEPEST = 20
+_MOST_KEYS = 1000
 
 
 def reader(records: Records, file: TextFile, reading: ReadingConfig) -> Reader:
     first = [_unwrap(record) for _, record in itertools.islice(records(file), tables.SAMPLE_ROWS)]
     paths: list[Path] = [(key,) for record in first[:1] for key in record]
     nested = list(dict.fromkeys(path for record in first for path in _nested_text(record)))
+    nested = nested[:_MOST_KEYS]
+    if len(paths) > _MOST_KEYS:
+        raise UserError(f"{file.name} has an object of {len(paths):,} keys. {_ONE_FOR_EACH}")
     if reading.source_column:
         paths = list(dict.fromkeys(paths + nested))
     elif nested:
@@ -69,7 +74,7 @@ def _choose_object(
     for path in inner:
         objects.setdefault(path[:-1], []).append(path)
     named = []
-    for paths in itertools.islice(objects.values(), tables.SAMPLE_ROWS):
+    for paths in objects.values():
         found, sample = _table(first, paths, reading)
         filled = [
             one
@@ -145,11 +150,11 @@ def json_records(file: TextFile) -> Iterator[tuple[int, Record]]:
 
 
 def _decode(text: str, file: TextFile, line: int) -> Iterator[tuple[int, Record]]:
-    """Each object in `text`, which begins at `line`. Those of an array have their place for one."""
-    text, end = text.lstrip("\ufeff").rstrip(), 0
-    while end < len(text):
+    """Each object in `text`, with `line`, where `text` begins. An array's are numbered from it."""
+    text, end = text.lstrip("\ufeff"), 0
+    while start := _NOT_SPACE.search(text, end):
         try:
-            value, end = _JSON.raw_decode(text, _SPACE.match(text, end).end())  # type: ignore[union-attr]
+            value, end = _JSON.raw_decode(text, start.start())
         except (json.JSONDecodeError, RecursionError) as error:
             line += getattr(error, "lineno", 1) - 1
             cause = re.sub(r"line \d+ ", "", str(error))
@@ -159,10 +164,7 @@ def _decode(text: str, file: TextFile, line: int) -> Iterator[tuple[int, Record]
             ) from None
         for number, record in enumerate(value if isinstance(value, list) else [value], line):
             if not isinstance(record, dict):
-                raise UserError(
-                    f"{file.name}, line {number}: not a JSON object. Each pair must be one, such "
-                    'as {"source": "...", "target": "..."}.'
-                )
+                raise UserError(f"{file.name}, line {number}: not a JSON object. {_ONE_FOR_EACH}")
             yield number, record
 
 

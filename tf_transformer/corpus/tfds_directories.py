@@ -63,7 +63,8 @@ def make_builder(dataset: str, directory: files.PathLike) -> Any:
     from tensorflow_datasets import core
 
     builder_class, config = _builder_class(dataset), dataset.partition("/")[2]
-    # This look into TFDS's own bucket leaves a temporary directory behind, even when disabled.
+    # A builder looks for its metadata in TFDS's own bucket, and leaves a temporary directory behind
+    # each time. TFDS has no switch for that, so the method is replaced while the builder is made.
     with (
         core.utils.temporary_assignment(core.DatasetInfo, "initialize_from_bucket", lambda _: None),
         remote_errors(directory),

@@ -32,7 +32,7 @@ def reader(file: TextFile, reading: ReadingConfig) -> Reader:
     if len(sheets) != 1:
         raise UserError(
             f"{file.name} has the sheets {columns.listed(book.sheet_names)}. Choose with --sheet "
-            "one that has a column for each language."
+            "one that has at least two columns, one for each language."
         )
     return tables.of_grid(file, reading, sheets[0][: tables.SAMPLE_ROWS], sheets[0].__iter__)
 

@@ -1,7 +1,7 @@
-"""From a file or stream to its text: `xopen` unpacks it, and `chardet` names what is not UTF-8.
+"""Turns a file or stream into text: `xopen` unpacks it, and `chardet` names what is not UTF-8.
 
-Only whole lines are judged, in their order, so the text does not depend on how the bytes arrive.
-A byte that cannot be decoded comes out as a lone surrogate, which no valid text holds.
+The encoding is decided on whole lines, so a pipe gives the same text as a file. A byte that cannot
+be decoded becomes a lone surrogate, which no valid text holds.
 """
 
 import codecs
@@ -46,7 +46,7 @@ def check_encoding(encoding: str) -> None:
 
 
 def read_text(source: Source, name: str, encoding: str | None, noticed: set[str]) -> Iterator[str]:
-    """Yields the text in chunks. `noticed` collects the names whose encoding has been remarked."""
+    """Yields the text in chunks. `noticed` has the names already warned about, and gains this."""
     check_encoding(encoding or "utf-8")
     chunks, head = read_bytes(source, name), b""
     while len(head) < _SAMPLE and not re.search(b"[\r\n]", head) and (chunk := next(chunks, b"")):
@@ -82,7 +82,7 @@ def read_bytes(source: Source, name: str) -> Iterator[bytes]:
 
 
 class _Borrowed(io.RawIOBase):
-    """A stream that `xopen` cannot close, and whose first read holds all of a format's mark."""
+    """A stream that `xopen` cannot close. Its first read is long enough to tell the format."""
 
     def __init__(self, stream: Any) -> None:
         self._read, self._least = getattr(stream, "read1", stream.read), 6
@@ -99,7 +99,7 @@ class _Borrowed(io.RawIOBase):
 
 
 def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """XML may be one line of any length, and is then cut after a tag."""
+    """Cuts the bytes at line ends. XML that is one very long line is cut after a tag."""
     rest = b""
     for chunk in chunks:
         rest += chunk
@@ -112,7 +112,7 @@ def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _decode_lines(blocks: Iterator[bytes], name: str, noticed: set[str]) -> Iterator[str]:
-    """A line that is UTF-8 is read so. The first that is not ASCII says how the others are."""
+    """Reads valid UTF-8 as such. The first line that is not ASCII decides about the rest."""
     encoding, number = None, 1
     for block in blocks:
         is_plain = _is_utf8(block, encoding)
@@ -121,7 +121,7 @@ def _decode_lines(blocks: Iterator[bytes], name: str, noticed: set[str]) -> Iter
                 encoding = encoding or (None if part.isascii() else "utf-8")
                 yield part.decode()
             else:
-                encoding = encoding or _judge(part.strip(b"\0\r\n"), name, number, noticed)
+                encoding = encoding or _other_encoding(part.strip(b"\0\r\n"), name, number, noticed)
                 yield part.decode(encoding or "utf-8", "surrogateescape")
             number += 0 if encoding else part.count(b"\n")
 
@@ -134,7 +134,7 @@ def _is_utf8(data: bytes, encoding: str | None) -> bool:
     return False
 
 
-def _judge(line: bytes, name: str, number: int, noticed: set[str]) -> str | None:
+def _other_encoding(line: bytes, name: str, number: int, noticed: set[str]) -> str | None:
     """Windows-1252, or None for a few stray bytes. Any other encoding has to be named."""
     if len(re.findall("[\0\udc80-\udcff]", line.decode(errors="surrogateescape"))) < 4:
         if re.search(b"[\0\x81\x8d\x8f\x90\x9d\xc3\xfd-\xff]", line) or line.isascii():

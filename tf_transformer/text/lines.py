@@ -1,7 +1,6 @@
-"""Lines of text, as people save them. All text enters through here."""
+"""Splits text into lines and cleans them. All text that a user gives passes through here."""
 
 import logging
-import os
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ LINE_LIMIT = 1_000_000  # Characters.
 _BREAKS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 _INVISIBLE = re.compile("\ufeff|\x1b\\[[0-9;]*m")  # Byte-order marks and a terminal's colours.
 _ANY_LINE_END = re.compile("\r\n?|\n")
-MANY_RETURNS = 5
+MANY_RETURNS = 5  # Carriage returns for each line feed, from which on they end lines.
 
 
 def clean(text: str) -> str:
@@ -41,7 +40,7 @@ def read_lines(
     On a pipe or terminal a line comes as soon as it has arrived. An undecodable byte becomes
     U+FFFD, with a warning. `name` is what messages call the source.
     """
-    name = name or _name(source)
+    name = name or str(source)
     warned = False
     for number, raw in enumerate(read_raw_lines(source, name, encoding), 1):
         if not warned and is_damaged(raw):
@@ -60,13 +59,13 @@ def warn_of_damage(name: str, line: int) -> None:
 def read_raw_lines(
     source: Source, name: str, encoding: str | None = None, *, quiet: bool = False
 ) -> Iterator[str]:
-    """Each line without its end, with its tabs and bad bytes. `quiet` gives no notice."""
+    """Each line as it is, without its line end. `quiet` turns off the warning on Windows-1252."""
     noticed = {name} if quiet else set()
     return split_lines(encodings.read_text(source, name, encoding, noticed), name)
 
 
 def split_lines(chunks: Iterator[str], name: str, old_mac: bool = False) -> Iterator[str]:
-    """The lines of a text, up to one that is too long."""
+    """The lines of a text. One over `LINE_LIMIT` is an error. With `old_mac`, a CR ends a line."""
     count = 0
     for lines, unfinished in _split(chunks, old_mac or None):
         if max(map(len, lines), default=0) > LINE_LIMIT or len(unfinished) > LINE_LIMIT + 1:
@@ -83,7 +82,7 @@ def split_lines(chunks: Iterator[str], name: str, old_mac: bool = False) -> Iter
 def _split(chunks: Iterator[str], old_mac: bool | None) -> Iterator[tuple[list[str], str]]:
     """Yields, for each chunk, the lines that it completes and the line that is still open.
 
-    A lone CR is a stray, unless the text has no LF or has had several CRs before its first.
+    A lone CR does not end a line, unless the text has no LF, or several CRs before its first LF.
     """
     rest, after_return = "", False
     for chunk in filter(None, chunks):
@@ -101,10 +100,3 @@ def _split(chunks: Iterator[str], old_mac: bool | None) -> Iterator[tuple[list[s
     if rest:
         lines = rest.split("\r") if old_mac is None else [rest.removesuffix("\r")]
         yield lines if lines[-1] else lines[:-1], ""
-
-
-def _name(source: Source) -> str:
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
-    name = getattr(source, "name", None)
-    return name if isinstance(name, str) and name != "<stdin>" else "the input"
