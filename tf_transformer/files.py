@@ -58,7 +58,7 @@ def atomic_directory(path: PathLike, *, replace: bool = False) -> Iterator[Path]
     """Yields a directory to fill, which becomes `path` if the block succeeds.
 
     A `path` that holds anything is refused, unless `replace` says that the caller made it. Then
-    whatever else has been put there is carried over.
+    the files that the user has added to it are kept.
     """
     path = Path(path).resolve()
     if path.exists() and not path.is_dir():
@@ -105,7 +105,7 @@ def scratch_directory(parent: Path) -> Iterator[Path]:
 def explain_failed_write(error: BaseException) -> str | None:
     """The file, the cause and the cure, if a full disk or the like is behind `error`.
 
-    TensorFlow, HDF5 and others raise errors of their own, but all quote the system's words.
+    TensorFlow, HDF5 and others raise errors of their own, but all quote the system's message.
     """
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:

@@ -49,9 +49,9 @@ def column(place: int, name: str, reading: ReadingConfig) -> Column:
 
 
 def choose(texts: Sequence[Column], reading: ReadingConfig, where: str) -> tuple[Column, Column]:
-    """The pair that fits the languages and roles best. If its direction is open, it is in order.
+    """The two columns that best fit the languages and roles, in their order if nothing decides.
 
-    A language that is asked for is never served by a column of another, or of unknown content.
+    Where columns name languages, one that is asked for must be among them.
     """
     tagged = [one for one in texts if one.language]
     named = [one for one in texts if one.language or one.role]
@@ -114,6 +114,7 @@ def remainder(name: str, own_languages: Sequence[str | None]) -> list[str]:
 
 
 def fold(name: str | None) -> str:
+    """A name in the form in which names are compared."""
     return clean((name or "")[:60]).casefold()
 
 

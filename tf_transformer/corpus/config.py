@@ -11,18 +11,18 @@ from tf_transformer.text.encodings import check_encoding
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReadingConfig(Settings):
-    """What a corpus cannot say about itself. All of it is found out if it is not given."""
+    """How to read a corpus. What is not given is taken from the data."""
 
     source_lang: str | None = setting(
         None,
-        "The language to translate from, such as en; picks it in data that names languages.",
+        "The language to translate from, such as en. It also chooses among the data's languages.",
         heading="Reading corpora",
     )
     target_lang: str | None = setting(None, "The language to translate into, such as de.")
     source_column: str | None = setting(
         None, "The source's column or JSON key: its name, or its number counted from 1."
     )
-    target_column: str | None = setting(None, "The target's column or JSON key.")
+    target_column: str | None = setting(None, "The same for the target.")
     header: str = setting(
         "auto", "Whether a table's first row names its columns.", choices=("auto", "yes", "no")
     )
@@ -36,7 +36,7 @@ class ReadingConfig(Settings):
         "Whether quotes in a table wrap cells, as in spreadsheets, or are all part of the text.",
         choices=("auto", "spreadsheet", "none"),
     )
-    sheet: str | None = setting(None, "A workbook's sheet, if several hold pairs.")
+    sheet: str | None = setting(None, "The sheet to read, if a workbook has several.")
     encoding: str | None = setting(
         None, "The files' encoding, if it is not UTF-8, UTF-16 or Windows-1252."
     )
@@ -57,7 +57,7 @@ class ReadingConfig(Settings):
         return self.source_lang, self.target_lang
 
     def falling_back_on(self, source_lang: str | None, target_lang: str | None) -> Self:
-        """With a model's language for each side that has none, unless the other side names it."""
+        """Fills in a model's languages where none is given, unless the flags reverse them."""
         source, target = self.languages
         for ours, theirs in (source, target_lang), (target, source_lang):
             if ours and theirs and languages.tag(ours) == languages.tag(theirs):
@@ -72,13 +72,13 @@ class CleaningConfig(Settings):
     drop_undecodable: bool = setting(
         True, "Drop pairs with a byte that cannot be decoded.", heading="Cleaning corpora"
     )
-    drop_replacement_character: bool = setting(False, "Count U+FFFD in a file as such a byte.")
+    drop_replacement_character: bool = setting(False, "Also drop pairs that hold U+FFFD.")
     drop_empty: bool = setting(True, "Drop pairs with an empty side.")
-    drop_too_long: bool = setting(True, "Drop pairs with a side longer than max_characters.")
-    max_characters: int = setting(1000, "Most characters in a side of a pair.", minimum=1)
+    drop_too_long: bool = setting(True, "Drop pairs with a side over --max_characters.")
+    max_characters: int = setting(1000, "The longest side to keep, in characters.", minimum=1)
     drop_length_ratio: bool = setting(True, "Drop pairs whose sides differ greatly in length.")
     max_length_ratio: float = setting(
-        3.0, "Most that one side may be longer than the other, as a factor.", minimum=1
+        3.0, "How many times longer than the other one side may be.", minimum=1
     )
     drop_copies: bool = setting(True, "Drop pairs whose target is a copy of the source.")
     drop_duplicates: bool = setting(True, "Drop pairs that have occurred before.")

@@ -21,7 +21,7 @@ from tf_transformer.text.lines import clean, is_damaged, warn_of_damage
 class Corpus:
     """Yields `(source, target)` pairs of clean NFC text, streamed and unfiltered.
 
-    Only untranslated and fuzzy units are left out. Make one with `load` or `from_pairs`.
+    Only a memory's unfinished units are left out. Make one with `load` or `from_pairs`.
     `name` is what messages call it.
     """
 

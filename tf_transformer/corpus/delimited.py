@@ -37,7 +37,7 @@ def reader(file: TextFile, reading: ReadingConfig) -> Reader:
             f"{file.name}: no tab or other delimiter separates a source from a target. "
             f"{tables.ONE_COLUMN} --delimiter."
         )
-    spaced = all('"' not in row.text and any(_spaces(row, delimiter)) for row in top)
+    spaced = all('"' not in row.text and any(_in_prose(row, delimiter)) for row in top)
     if spaced and not reading.source_column and not headers.split(top, reading)[1]:
         doubt = f'{file.name}, line {top[0].line}: a "{delimiter}" with a space after it'
         if tables.usual_width(top) > 2:
@@ -52,7 +52,7 @@ def _rows(file: TextFile, delimiter: str, quotes: bool) -> Iterator[Record]:
 
 
 def _parse(lines: Iterable[str], delimiter: str, quotes: bool, name: str = "") -> Iterator[Record]:
-    """Given the file's `name`, this refuses a quote that is not closed."""
+    """The rows in `lines`. A quote that is not closed is an error if the file's `name` is given."""
     # `csv` takes neither a CR in a line nor spaces after a closing quote.
     padding = re.compile(f'(?<=[^"]")[ \xa0]+(?={re.escape(delimiter)}|$)')
     numbered = enumerate(lines, 1)
@@ -73,16 +73,16 @@ def _parse(lines: Iterable[str], delimiter: str, quotes: bool, name: str = "") -
 
 
 def _top(lines: list[str], delimiter: str, quotes: bool) -> list[Record]:
-    """The rows that are not blank. Above a program's rows, prose is a title of one cell."""
+    """The first rows that are not blank. A title with a comma in it stays one cell."""
     rows = [row for row in _parse(lines, delimiter, quotes) if any(map(clean, row.cells))]
-    prose = [all(_spaces(row, delimiter)) for row in rows]
+    prose = [all(_in_prose(row, delimiter)) for row in rows]
     tight = (n for n, row in enumerate(rows) if len(row.cells) > 1 and not prose[n])
     title = next(tight, 0) if 2 * sum(prose) <= len(rows) else 0
     return [row._replace(cells=[row.text]) for row in rows[:title]] + rows[title:]
 
 
-def _spaces(row: Record, delimiter: str) -> list[bool]:
-    """Whether each delimiter looks like a sentence's: a program writes no space after it."""
+def _in_prose(row: Record, delimiter: str) -> list[bool]:
+    """Whether each delimiter has a space after it, as in a sentence. Programs write none."""
     cells = re.sub('"[^"]*"', "_", row.text).split(delimiter)[1:]
     return [delimiter in ",;" and cell[0] == " " for cell in cells if cell.strip()] or [False]
 
@@ -96,7 +96,7 @@ def _find_delimiter(file: TextFile, lines: list[str], reading: ReadingConfig) ->
         width = len(header.cells) if header else tables.usual_width(rows)
         regular = [row for row in rows if len(row.cells) == width > 1]
         outside = [row for row in regular if delimiter in re.sub('"[^"]*"', "", row.text)]
-        tight = sum(not all(_spaces(row, delimiter)) for row in outside) / max(len(rows), 1)
+        tight = sum(not all(_in_prose(row, delimiter)) for row in outside) / max(len(rows), 1)
         # Outside a .csv, commas in every line are more likely one language's sentences.
         if header or (regular if is_csv or name == "tab" else tight > 0.6):
             is_tsv = name == "tab" and (2 * len(regular) > len(rows) - title or not is_csv)

@@ -72,7 +72,7 @@ def lock(directory: Path) -> Iterator[None]:
 
 
 def check_space(directory: Path, needed: int, name: str, variable: str) -> None:
-    """Refuses to start what cannot end. Setting `variable` moves `directory`."""
+    """Refuses a download that does not fit. The environment `variable` moves `directory`."""
     if (free := shutil.disk_usage(directory).free) < needed:
         raise UserError(
             f"{name} needs about {needed:,} bytes in {directory}, which has {free:,} free. "
@@ -81,7 +81,7 @@ def check_space(directory: Path, needed: int, name: str, variable: str) -> None:
 
 
 def fetch(downloads: Sequence[Download], by_hand: str) -> None:
-    """Brings each file to its path, under the caller's `lock`, or says to put it `by_hand`."""
+    """Downloads each file. The caller holds the `lock`. `by_hand` is where users may put a copy."""
     missing = [one for one in downloads if not one.is_intact(one.path)]
     for place, one in enumerate(missing):
         try:

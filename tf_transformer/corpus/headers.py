@@ -57,7 +57,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _is_title(cells: list[str]) -> bool:
-    """A padded sentence is not: it is the source of a pair whose target is missing."""
+    """Only the first cell is filled. If that is a sentence, it is a pair without its target."""
     return len(cells) == 1 or not (_filled(cells[1:]) or cells[0].rstrip().endswith(_STOPS))
 
 
@@ -71,7 +71,7 @@ def _is_header(cells: list[str], below: list[list[str]], reading: ReadingConfig)
         return True  # As pandas and the Hub name columns.
     found = [columns.column(place, cell, reading) for place, cell in enumerate(cells)]
     for one in filter(lambda one: one.name, found):
-        # An address is no name, and neither is a site or a language's code above more of its kind.
+        # A cell is data if it is a URL, recurs below, or is a language code above other codes.
         under = [cell for row in below if row != cells for cell in row[one.place :][:1]]
         is_code = one.language and cells[3:] and under and all(map(languages.known, under[:3]))
         if "://" in one.name or under.count(cells[one.place]) > 1 or is_code:

@@ -1,7 +1,7 @@
 """`prepare`: from a corpus as it is to the pairs that training sees.
 
-No text is kept in memory: one pass notes a verdict, two digests and two lengths for each pair,
-and the rest is worked out on those arrays.
+No text is kept in memory. One pass records a verdict (keep it, or why to drop it), two digests and
+two lengths for each pair, and the rest is worked out on those arrays.
 """
 
 import array
@@ -157,13 +157,13 @@ def _survey(
 
 
 def _failing(corpus: Corpus, verdicts: np.ndarray, test: Judge) -> np.ndarray:
-    """The places of the pairs that are still kept, but of which `test` says True."""
+    """The indices of the pairs that are still kept, but for which `test` is True."""
     left = verdicts == _KEPT
     return np.flatnonzero(left)[np.fromiter(test(corpus._select(left.tobytes())), bool)]
 
 
 def _repeats(digests: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """The places of the candidates that equal an earlier candidate."""
+    """The indices of the candidates that equal an earlier candidate."""
     order = np.lexsort(digests.T)  # Stable, so the first of equals stays first.
     order = order[candidates[order]]
     ordered = digests[order]

@@ -1,4 +1,4 @@
-"""Rows of cells, from any format: the columns that hold the pairs, and rows of another width."""
+"""Tables of any format: finds the columns that hold the pairs, and checks each row's width."""
 
 import collections
 import functools
@@ -70,7 +70,7 @@ def _pick(
             if len(cells) == 1 and cells[0].startswith(("#", "```")):  # A comment, or a fence.
                 continue
             fits = len(cells) > max(places) and (any(names) or "\t" in text)
-        elif not (fits := len(cells) == width):  # A term may have a note, but a sentence is torn.
+        elif not (fits := len(cells) == width):  # A glossary's note, or a split sentence.
             surplus = "".join(map(clean, cells[max(places) + 1 :]))
             is_prose = any(map(is_sentence, cells[:2])) or re.match("[^\t]*[,;] [^\t]*$", text)
             is_note = width == 2 and (surplus.startswith(_CREDIT) or (is_glossary and not is_prose))
@@ -118,7 +118,7 @@ def content(one: columns.Column, sample: list[list[str]], reading: ReadingConfig
     """What a column holds: "text", "languages", "keys" (numbers, ids) or "tags" (domains)."""
     values = [clean(cell) for row in sample for cell in row[one.place :][:1] if clean(cell)]
     repeats = 2 * len(set(values)) <= len(values) and not re.search(r"[^\w#-]", "".join(values))
-    # In a narrow table, "cat" and "sun" are words unless they come again and again.
+    # In a narrow table, "cat" and "sun" are words, not language codes, unless they repeat.
     may_be_codes = repeats or (values and len(sample[0]) > 3)
     codes = [_pair(value) or (may_be_codes and languages.known(value)) for value in values[:50]]
     if 2 * sum(map(bool, codes)) > len(codes):

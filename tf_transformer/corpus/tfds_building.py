@@ -1,7 +1,7 @@
 """Has TensorFlow Datasets build a dataset, so that it appears whole or not at all.
 
 TFDS downloads and unpacks on threads that have no timeout, do not resume and outlive Ctrl-C. So
-both are done here, and its builder finds them done. It builds in a scratch directory.
+we do both first. Its builder then finds the files in place, and builds in a scratch directory.
 """
 
 import contextlib
@@ -90,7 +90,7 @@ def _manual() -> Path:
 
 
 def _check_destination(builder: Any) -> None:
-    """Finds out now what would otherwise come to light after the whole build."""
+    """Checks that the dataset can be stored, before the time is spent on building it."""
     if directories.is_remote(builder.data_dir):
         with directories.remote_errors(builder.data_dir_root):
             probe = builder.data_dir_root / f".partial-{uuid.uuid4().hex[:8]}"

@@ -27,7 +27,7 @@ def _rows(units: Units, wanted: tuple[str, str], absent: str) -> Iterator[Row]:
 
 
 def _choose(name: str, units: Iterator[Unit], reading: ReadingConfig) -> tuple[str, str]:
-    """Languages that are asked for are looked for to the end, and others in 1,000 units."""
+    """The two languages. Those asked for are sought in the whole file, others in 1,000 units."""
     (source, target), declared = reading.languages, None
     found: dict[str, None] = {}
     for count, unit in enumerate(units, 1):
@@ -49,6 +49,7 @@ def _choose(name: str, units: Iterator[Unit], reading: ReadingConfig) -> tuple[s
 
 @functools.lru_cache(1024)
 def _closest(wanted: tuple[str, str], present: tuple[str, ...]) -> tuple[str, ...]:
+    """The tag in `present` that best fits each wanted language, or "" if none does."""
     chosen: tuple[str, ...] = ()
     for language in wanted:
         closeness = functools.partial(languages.closeness, language)

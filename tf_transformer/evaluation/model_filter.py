@@ -1,8 +1,8 @@
 """Finds the pairs of a corpus that a trained model does not take for translations.
 
 A target's likelihood alone would punish rare words and unusual subjects. So a pair's *gain* is how
-much likelier its target is after its own source than after a wrong one, in nats a piece. Models
-differ in their gains, so the threshold is measured: on pairs that are misaligned on purpose.
+much likelier its target is after its own source than after a wrong one, in nats per token. Models
+differ in their gains, so the threshold is measured on pairs that are misaligned on purpose.
 """
 
 import dataclasses
@@ -29,16 +29,16 @@ Pair = tuple[str, str]
 _CHUNK = 4096
 _MISALIGNED = 500  # Pairs from which the threshold is taken.
 _FEWEST = 20
-_SLIP = 3  # Lines. If the corpus has slipped itself it is mostly by one, which one would mend.
+_SHIFT = 3  # Lines. A shift by one would realign a corpus that is itself off by one.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FilterConfig(Settings):
     filter_model: str | None = setting(
-        None, "A trained model; the pairs that it finds least likely are dropped."
+        None, "Drop the pairs that this trained model does not take for translations."
     )
     filter_strength: float = setting(
-        0.85, "The share of misaligned pairs that filter_model is to catch.", above=0, below=1
+        0.85, "The share of misaligned pairs that --filter_model catches.", above=0, below=1
     )
 
     def judge(self, corpus: Corpus) -> "ModelFilter | None":
@@ -82,7 +82,7 @@ class ModelFilter:
     def gains(self, pairs: Sequence[Pair]) -> np.ndarray:
         """[pairs], NaN where the model has no score.
 
-        There are two wrong sources: that of a pair of like length, and one that says nothing.
+        There are two wrong sources: that of a pair of similar length, and a lone full stop.
         """
         engine, gains = self.translator.engine, np.full(len(pairs), np.nan)
         encode, limit = engine.vocabulary.encode, engine.config.max_length
@@ -91,7 +91,7 @@ class ModelFilter:
         ]
         order = [n for n, pair in enumerate(lengths) if min(pair) > 0 and max(pair) < limit]
         if len(order) > 1:
-            # The checksum parts neighbours, which may say the same.
+            # The checksum separates neighbouring lines, which may say the same.
             order.sort(key=lambda n: (lengths[n][1], zlib.crc32(pairs[n][0].encode())))
             sources, targets = ([pairs[n][side] for n in order] for side in (0, 1))
             own, other, none = (
@@ -103,9 +103,9 @@ class ModelFilter:
 
 
 def _misaligned(corpus: Corpus) -> list[Pair]:
-    """Pairs from all over the corpus, with in turn a nearby target and a far one."""
+    """Sources from all over the corpus, alternately with a nearby target and a far one."""
     step = max(1, len(corpus) // _MISALIGNED)
-    both = zip(corpus, itertools.islice(corpus, _SLIP, None), strict=False)
+    both = zip(corpus, itertools.islice(corpus, _SHIFT, None), strict=False)
     sample = list(itertools.islice(both, 0, step * _MISALIGNED, step))
     others = (
         near if n % 2 else sample[n - len(sample) // 2][0] for n, (_, near) in enumerate(sample)

@@ -1,4 +1,4 @@
-"""Sentence pairs from a `tf.data.Dataset`, for whatever takes a corpus."""
+"""Lets a `tf.data.Dataset` of sentence pairs be used wherever a corpus is."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
