@@ -323,6 +323,7 @@ def test_zip_files(write):
         ("./c.en", "./c.de"),
         ("_data/c.en", "_data/c.de"),
         ("en/train.en", "de/train.de"),
+        ("dev.eng_Latn", "dev.deu_DE"),
         ("news-src.en", "news-ref.de"),
         ("English.en.txt", "German.de.txt"),
     ],

@@ -103,13 +103,13 @@ def by_flags(found: Sequence[Column], reading: ReadingConfig, where: str) -> lis
     return chosen
 
 
-def remainder(name: str, own_languages: Sequence[str | None]) -> list[str]:
-    """The words of a file's name that say neither its side nor its language."""
+def remainder(name: str, tags: Sequence[str]) -> list[str]:
+    """The words of a file's name that say neither its side nor one of the languages `tags`."""
     return [
         word
         for word in _WORD_BREAK.split(name.casefold())
         if _ROLE_OF.get(word) not in ("source", "target")
-        and not any(languages.closeness(word, part) for part in own_languages if part)
+        and not any(word in tag.split("-") or languages.closeness(word, tag) for tag in tags)
     ]
 
 

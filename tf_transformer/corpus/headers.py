@@ -39,7 +39,7 @@ def split(rows: list[Record], reading: ReadingConfig) -> tuple[int, Record | Non
 def may_be_header(rows: list[list[str]], reading: ReadingConfig) -> bool:
     """Whether the first row, which `split` did not take for a header, deserves a warning."""
     sentences = [any(map(is_sentence, cells)) for cells in rows]
-    if len(rows) < 2 or sentences[0]:
+    if len(rows) < 2 or sentences[0] or len(set(rows[0])) == 1:
         return False
     first = [columns.column(0, cell, reading) for cell in rows[0] if clean(cell)]
     # Many words of three letters, such as "cat" and "sun", are also a language's code.

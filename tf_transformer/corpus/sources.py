@@ -128,8 +128,8 @@ def _open_zip(file: TextFile, reading: ReadingConfig) -> Reader:
         if language := languages.tag(opus[3]) if opus else languages.of_file(name):
             offered.append(columns.Column(place, name, language))
     chosen = columns.choose(offered, reading, file.name) if offered[1:] else ()
-    own_languages = [one.language for one in chosen]
-    if len({tuple(columns.remainder(one.name, own_languages)) for one in chosen}) != 1:
+    tags = [one.language for one in chosen if one.language]
+    if len({tuple(columns.remainder(one.name, tags)) for one in chosen}) != 1:
         raise UserError(
             f"{file.name} holds {columns.listed(members) or 'nothing'}; unpack it and give "
             "SOURCE_FILE,TARGET_FILE. Only files named alike, as a.en and a.de, are paired unasked."
