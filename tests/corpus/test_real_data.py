@@ -49,6 +49,7 @@ def test_multi30k(real_data):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_the_wmt14_builder_on_the_samples(real_data, tmp_path, monkeypatch):
     train = [pair for name in DROPPED for pair in sample(real_data, name)]
     validation, test = (list(sample(real_data, f"newstest{year}")) for year in (2013, 2014))

@@ -82,6 +82,7 @@ def test_the_size_of_what_is_prepared():
     assert sources.disk_needed(["wmt14", "wmt14:test"]) == 0
 
 
+@pytest.mark.release
 def test_preparing_and_reading_leave_the_devices_open_to_choice(tmp_path):
     code = f"""if True:
         import tensorflow as tf, wmt_stand_in

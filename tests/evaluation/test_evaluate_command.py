@@ -145,7 +145,8 @@ def test_mistakes_get_one_message(engine, capsys, flags, message):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("references", "bleu", "chrf"), [("a", 35.6851, 62.1349), ("ab", 48.3994, 66.6827)]
+    ("references", "bleu", "chrf"),
+    [pytest.param("a", 35.6851, 62.1349, marks=pytest.mark.release), ("ab", 48.3994, 66.6827)],
 )
 def test_wmt22s_official_scores(real_data, evaluate, references, bleu, chrf):
     names = ",".join(f"{real_data}/scoring/wmt22.ref-{letter}.de" for letter in references)

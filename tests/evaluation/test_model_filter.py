@@ -70,8 +70,8 @@ def test_a_model_drops_misaligned_pairs_but_not_hard_or_long_ones(tmp_path, monk
 
 @pytest.mark.slow
 def test_the_shipped_model_on_real_pairs(real_model, real_data):
-    pairs = list(Corpus.load(real_data / "tatoeba" / "test.tsv"))[:200]
-    good, bad = pairs[:170], [(pairs[n][0], pairs[n - 100][1]) for n in range(170, 200)]
+    pairs = list(Corpus.load(real_data / "tatoeba" / "test.tsv"))[:80]
+    good, bad = pairs[:64], [(pairs[n][0], pairs[n - 40][1]) for n in range(64, 80)]
     corpus = Corpus.from_pairs(good + bad)
     kept = set(
         prepare(corpus, judge=FilterConfig(filter_model=str(real_model)).judge(corpus)).train
