@@ -363,3 +363,22 @@ def test_a_far_cell_is_refused_before_the_sheet_is_loaded(write, monkeypatch, ce
     monkeypatch.setattr("python_calamine.CalamineWorkbook", None)
     with pytest.raises(UserError, match="nearly empty. Delete the stray cells"):
         pairs("a.xlsx")
+
+
+def test_a_far_cell_in_open_document(write, monkeypatch):
+    def saved(last_cell):
+        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+        gap = '<table:table-cell table:number-columns-repeated="25"/>'
+        content = (
+            f'<table:table table:name="S"><table:table-row>{(cell * 2).format(*PAIRS[0])}'
+            f'</table:table-row><table:table-row table:number-rows-repeated="1000000">{gap}'
+            f"</table:table-row><table:table-row>{gap}{cell.format('x') * last_cell}"
+            "</table:table-row></table:table>"
+        )
+        kind = {"mimetype": "application/vnd.oasis.opendocument.spreadsheet"}
+        return zipped("a.ods", kind | {"META-INF/manifest.xml": "<a/>", "content.xml": content})
+
+    assert pairs(saved(last_cell=False)) == PAIRS[:1]
+    monkeypatch.setattr("python_calamine.CalamineWorkbook", None)
+    with pytest.raises(UserError, match="1,000,002 rows and 26 columns"):
+        pairs(saved(last_cell=True))

@@ -132,7 +132,7 @@ def _open_zip(file: TextFile, reading: ReadingConfig) -> Reader:
     if len({tuple(columns.remainder(one.name, tags)) for one in chosen}) != 1:
         raise UserError(
             f"{file.name} holds {columns.listed(members) or 'nothing'}; unpack it and give "
-            "SOURCE_FILE,TARGET_FILE. Only files named alike, as a.en and a.de, are paired unasked."
+            "SOURCE_FILE,TARGET_FILE. Files are paired only if named alike, as a.en and a.de are."
         )
     found = aligned.reader([packed[one.place] for one in chosen], ReadingConfig())
     return found._replace(name=file.name, sides=[Side(one.name, one.language) for one in chosen])

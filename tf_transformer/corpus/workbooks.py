@@ -16,6 +16,9 @@ from tf_transformer.text.lines import clean
 # A sheet may span this many cells, and this many more for each byte of its file.
 _CELLS, _CELLS_PER_BYTE = 3_000_000, 10
 _FILLED_CELL = re.compile(rb"""<(?:\w+:)?c\s[^<>]*?\br=["']([A-Z]+)(\d+)[^<>]*+(?<!/)>\s*+(?!</)""")
+_ODS_ROW_OR_CELL = re.compile(
+    rb'<table:table-(row|cell)(?=[\s/>])(?=[^<>]*?-repeated="(\d+)"|)([^<>]*value-type)?'
+)
 
 
 def reader(file: TextFile, reading: ReadingConfig) -> Reader:
@@ -23,7 +26,7 @@ def reader(file: TextFile, reading: ReadingConfig) -> Reader:
     with file.open() as stream, library_errors(file, extra="xlsx"):
         from python_calamine import CalamineWorkbook
 
-        _check_xlsx(file, stream)
+        _check_before_loading(file, stream)
         book = CalamineWorkbook.from_filelike(stream)
         names = [name for name in book.sheet_names if reading.sheet in (None, name)]
         sheets = [list(_rows(file, book.get_sheet_by_name(name))) for name in names]
@@ -47,16 +50,35 @@ def _rows(file: TextFile, sheet: Any) -> Iterator[headers.Record]:
                 yield headers.Record(number, cells)
 
 
-def _check_xlsx(file: TextFile, stream: IO[bytes]) -> None:
-    """Checks the size of each sheet before calamine loads it."""
+def _check_before_loading(file: TextFile, stream: IO[bytes]) -> None:
     with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
-        for name in filter(re.compile(r"xl/worksheets/[^/]*\.xml").fullmatch, archive.namelist()):
-            last_row, letters = 0, set()
-            for cell in _FILLED_CELL.finditer(archive.read(name)):
-                last_row = max(last_row, int(cell[2]))
-                letters.add(cell[1])
-            _check_size(file, last_row, max(map(_column_number, letters), default=0))
+        for name in archive.namelist():
+            if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name):
+                _check_size(file, *_xlsx_size(archive.read(name)))
+            elif name == "content.xml":
+                for sheet in archive.read(name).split(b"</table:table>"):
+                    _check_size(file, *_ods_size(sheet))
     stream.seek(0)
+
+
+def _xlsx_size(sheet: bytes) -> tuple[int, int]:
+    """The last row and the last column that have a value."""
+    height, letters = 0, set()
+    for cell in _FILLED_CELL.finditer(sheet):
+        height = max(height, int(cell[2]))
+        letters.add(cell[1])
+    return height, max(map(_column_number, letters), default=0)
+
+
+def _ods_size(sheet: bytes) -> tuple[int, int]:
+    """The same for OpenDocument, whose rows and cells say only how often they repeat."""
+    height = width = row = column = 0
+    for tag in _ODS_ROW_OR_CELL.finditer(sheet):
+        repeats = int(tag[2] or 1)
+        row, column = (row + repeats, 0) if tag[1] == b"row" else (row, column + repeats)
+        if tag[3]:
+            height, width = row, max(width, column)
+    return height, width
 
 
 def _column_number(letters: bytes) -> int:
