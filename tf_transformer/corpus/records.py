@@ -137,9 +137,10 @@ def _pick(records: Records, file: TextFile, paths: list[Path], places: Sequence[
 
 def json_records(file: TextFile) -> Iterator[tuple[int, Record]]:
     """JSON Lines are streamed. An array, or an object of several lines, is read whole."""
-    opening = file.start.partition("\n")[0].rstrip()
-    goes_on = file.suffix == ".json" and opening[0] == "{" and opening[-1] != "}"
-    if opening[0] == "[" or opening == "{" or goes_on:
+    opening, line_end, _ = file.start.partition("\n")
+    is_one_line = line_end and opening.rstrip().endswith("}")
+    is_document = file.suffix == ".json" and opening[0] == "{" and not is_one_line
+    if opening[0] == "[" or opening.rstrip() == "{" or is_document:
         return _decode("".join(file.text()), file, 1)
     lines = (
         (number, line)
