@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from tf_transformer.text import languages, numbers
+from tf_transformer.text import languages
 from tf_transformer.text.vocabulary import Vocabulary
 
 Pair = tuple[str, str]
@@ -16,10 +16,21 @@ _PLACEHOLDERS = (
     *("%s", "%d", "%({word})s", "%{digit}$s", "${digit}", "{{{digit}}}", "{{{word}}}"),
     *("{{{{{word}}}}}", "${{{word}}}", "`{word}`"),
 )
+# A resumed run must get the same pairs, so these stay as they are. A dash matches no word.
+_TWO_TO_TEN = {
+    "en": "two three four five six seven eight nine ten",
+    "de": "zwei drei vier fünf sechs sieben acht neun zehn",
+    "fr": "deux trois quatre cinq six sept huit neuf dix",
+    "es": "dos tres cuatro cinco seis siete ocho nueve diez",
+    "it": "due tre quattro cinque sei sette otto nove dieci",
+    "pt": "dois três quatro cinco seis sete oito nove dez",
+    "nl": "twee drie vier vijf zes zeven acht negen tien",
+    "ro": "doi trei patru cinci - - opt nouă zece",
+}
 
 
 class Augmented:
-    """The corpus, with a variant after some of its pairs. Each pass gives the same ones.
+    """The corpus, with a variant after some of its pairs. Each iteration gives the same ones.
 
     A kind of variant is made of the next pair that suits it whenever it is due, so its share does
     not depend on how many suit it, as long as enough do.
@@ -34,10 +45,10 @@ class Augmented:
     ) -> None:
         self._corpus, self._vocabulary, self._seed = corpus, vocabulary, seed
         self._number_words = [
-            {value: word for word, value in numbers.as_words(code, range(2, 11)).items()}
-            for code in (language and languages.base(language) for language in direction)
+            _TWO_TO_TEN.get(languages.base(language), "").split() if language else []
+            for language in direction
         ]
-        # Of the pairs. Capitals take three times the pieces.
+        # Shares of the pairs. That of capitals is small, because they take three times the tokens.
         self._shares: dict[Callable[[Pair, random.Random], Pair | None], float] = {
             _in_capitals: 0.005,
             _without_final_stop: 0.01,
@@ -64,8 +75,7 @@ class Augmented:
         if variant := _replaced(pair, _shared(_NUMBER, pair), digits, chance):
             return variant
         words = [[match[0].lower() for match in _WORD.finditer(side)] for side in pair]
-        ours, theirs = self._number_words
-        both = ((word, theirs[value]) for value, word in ours.items() if value in theirs)
+        both = zip(*self._number_words, strict=False)
         spelled = [(a, b) for a, b in both if words[0].count(a) == words[1].count(b) == 1]
         return _replaced(pair, spelled, digits, chance)
 
