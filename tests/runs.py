@@ -6,6 +6,8 @@ import time
 import numpy as np
 
 from tf_transformer.cli import main
+from tf_transformer.training.supervisor import Supervisor
+from tf_transformer.training.validation import Outputs, Validation
 
 SMALL = [
     "--data=demo:validation",
@@ -38,8 +40,12 @@ def metrics(directory):
 
 
 def untimed_metrics(directory):
-    timed = {"seconds": None, "tokens_per_second": None, "tflops": None}
+    timed = dict.fromkeys(["seconds", "wall_seconds", "tokens_per_second", "tflops"])
     return [record | timed for record in metrics(directory)]
+
+
+def result(directory):
+    return json.loads((directory / "result.json").read_text())
 
 
 def checkpoint(directory, step):
@@ -57,3 +63,32 @@ def wait_for(condition, process):
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def before_step(monkeypatch, step, action):
+    """Calls `action(supervisor)` as that step of a run in this process begins."""
+    begin = Supervisor.on_train_batch_begin
+
+    def acting(self, batch, logs=None):
+        begin(self, batch, logs)
+        if self.state.step + 1 == step:
+            action(self)
+
+    monkeypatch.setattr(Supervisor, "on_train_batch_begin", acting)
+
+
+def script_validation(monkeypatch, scores):
+    """Gives the validations of a run in this process these BLEU scores, in turn."""
+    remaining = iter(scores)
+    monkeypatch.setattr(Outputs, "score", lambda _: Validation(next(remaining), 1.0))
+
+
+def assert_same(directory, unbroken):
+    """That a run of six steps has ended as the one that nothing disturbed."""
+    ours, theirs = checkpoint(directory, 6), checkpoint(unbroken, 6)
+    assert ours.keys() == theirs.keys() and any("velocity" in name for name in ours)
+    assert all((ours[name] == theirs[name]).all() for name in ours)
+    assert untimed_metrics(directory) == untimed_metrics(unbroken)
+    config = "model/config.json"
+    assert (directory / config).read_text() == (unbroken / config).read_text()
+    assert not list(directory.rglob(".partial*"))

@@ -8,78 +8,95 @@ from typing import Any, Self
 from tf_transformer.errors import UserError
 from tf_transformer.settings import Settings, setting
 
-# Tokens, without device_tokens. A CPU that runs out of memory is killed without a message.
-_MOST_AT_ONCE = 8192
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TransformerConfig(Settings):
     """The shape of a Transformer. The defaults are the paper's base model."""
 
     vocab_size: int = setting(
-        37000, "Pieces in the shared vocabulary.", minimum=2, heading="The model"
+        37000,
+        "The number of tokens in the vocabulary, which source and target share.",
+        minimum=2,
+        heading="The model",
     )
-    num_encoder_layers: int = setting(6, "Layers in the encoder.", minimum=1)
-    num_decoder_layers: int = setting(6, "Layers in the decoder.", minimum=1)
-    d_model: int = setting(512, "Width of embeddings and of every layer's output.", minimum=2)
-    d_ff: int = setting(2048, "Inner width of the feed-forward networks.", minimum=1)
-    num_heads: int = setting(8, "Attention heads.", minimum=1)
+    num_encoder_layers: int = setting(6, "The number of layers in the encoder.", minimum=1)
+    num_decoder_layers: int = setting(6, "The number of layers in the decoder.", minimum=1)
+    d_model: int = setting(
+        512, "The width of the embeddings and of every layer's output.", minimum=2
+    )
+    d_ff: int = setting(2048, "The inner width of the feed-forward networks.", minimum=1)
+    num_heads: int = setting(8, "The number of attention heads.", minimum=1)
     d_k: int | None = setting(
-        None, "Width of a head's queries and keys; by default d_model / num_heads.", minimum=1
+        None,
+        "The width of each head's queries and keys. The default is d_model / num_heads.",
+        minimum=1,
     )
     d_v: int | None = setting(
-        None, "Width of a head's values; by default d_model / num_heads.", minimum=1
+        None, "The width of each head's values. The default is d_model / num_heads.", minimum=1
     )
     num_kv_heads: int | None = setting(
-        None, "Heads of keys and values, each shared by a group; by default num_heads.", minimum=1
+        None,
+        "The number of key and value heads, for grouped-query attention. The default is num_heads.",
+        minimum=1,
     )
     attention: str = setting(
         "scaled_dot_product",
-        "How a query is compared with a key.",
+        "How attention compares a query with a key.",
         choices=("scaled_dot_product", "dot_product", "additive"),
     )
     attention_window: int | None = setting(
-        None, "Self-attention sees only positions at most this far away.", minimum=1
+        None, "Limit self-attention to tokens that are at most this far away.", minimum=1
     )
     positions: str = setting(
         "sinusoids",
-        "The paper's sinusoids; a learned vector for each of max_length positions; Marian's "
-        "order of the sinusoids; a learned bias in self-attention for each bucket of distances; "
-        "or rotated queries and keys.",
+        "How the model knows where a token is. sinusoids is the paper's way, and "
+        "sines_then_cosines is the same in Marian's order. learned trains a vector for each of "
+        "max_length positions. relative is T5's learned bias for the distance between two tokens. "
+        "rotary rotates queries and keys (RoPE).",
         choices=("sinusoids", "learned", "sines_then_cosines", "relative", "rotary"),
     )
-    relative_buckets: int = setting(32, "Buckets of distances, for relative positions.", minimum=4)
+    relative_buckets: int = setting(
+        32, "The number of ranges into which relative positions sort distances.", minimum=4
+    )
     relative_max_distance: int = setting(
-        128, "The distance from which on relative positions share the last bucket.", minimum=3
+        128, "Relative positions treat all distances from this one on alike.", minimum=3
     )
     embedding_scale: float | None = setting(
-        None, "Multiplies the embeddings; by default sqrt(d_model).", above=0
+        None, "The factor on the embeddings. The default is sqrt(d_model).", above=0
     )
-    logit_scale: float = setting(1.0, "Multiplies the logits, before any bias.", above=0)
+    logit_scale: float = setting(
+        1.0, "The factor on the logits, before any bias is added.", above=0
+    )
     tie_output: bool = setting(True, "Use the embeddings as the output projection too.")
-    use_bias: bool = setting(True, "Give attention and the feed-forward networks biases.")
+    use_bias: bool = setting(True, "Use biases in attention and in the feed-forward networks.")
     output_bias: bool = setting(False, "Add a learned bias to the logits.")
     dropout: float = setting(
-        0.1, "Dropout on each sub-layer's output and on the embeddings.", minimum=0, below=1
+        0.1,
+        "The dropout rate on each sub-layer's output and on the embeddings.",
+        minimum=0,
+        below=1,
     )
     norm_first: bool = setting(False, "Normalise before each sub-layer (pre-norm), not after.")
     norm: str = setting(
-        "layer", "LayerNorm, or RMSNorm, which neither centres nor shifts.",
+        "layer",
+        "layer is LayerNorm. rms is RMSNorm, which subtracts no mean and adds no bias.",
         choices=("layer", "rms"),
-    )  # fmt: skip
+    )
     activation: str = setting(
         "relu",
-        "Activation of the feed-forward networks. gelu_tanh is GELU's approximation by tanh.",
+        "The activation of the feed-forward networks. gelu_tanh approximates GELU with tanh.",
         choices=("relu", "gelu", "gelu_tanh", "swish"),
     )
     gated: bool = setting(
         False, "Multiply the feed-forward activation by a second projection, as in SwiGLU."
     )
-    layer_norm_epsilon: float = setting(1e-6, "Added to the variance in LayerNorm.", above=0)
+    layer_norm_epsilon: float = setting(1e-6, "What LayerNorm adds to the variance.", above=0)
     max_length: int = setting(
-        256, "Most pieces in a sentence, its end included, that is trained on or translated whole.",
+        256,
+        "The most tokens in a sentence, counting its end token. Longer ones are left out of "
+        "training, and are translated in parts.",
         minimum=8,
-    )  # fmt: skip
+    )
     pad_id: int = setting(0, "The id that pads a batch.", minimum=0)
     start_id: int = setting(2, "The id that starts the decoder.", minimum=0)
     end_id: int = setting(3, "The id that ends a sentence.", minimum=0)
@@ -128,7 +145,7 @@ class TransformerConfig(Settings):
 
     @property
     def longest_output(self) -> int | None:
-        """The most pieces that the decoder has positions for, after its start; None for any."""
+        """The most tokens that the decoder has positions for, after its start; None for any."""
         return self.learned_positions and self.learned_positions - 1
 
     def inherit(self, changes: Mapping[str, Any]) -> Self:
@@ -143,12 +160,12 @@ class TransformerConfig(Settings):
 
     @classmethod
     def base(cls, **changes: Any) -> Self:
-        """The paper's base model: 63 million parameters at 37,000 pieces."""
+        """The paper's base model: 63 million parameters with 37,000 tokens."""
         return cls.from_dict(changes)
 
     @classmethod
     def big(cls, **changes: Any) -> Self:
-        """The paper's big model: 214 million parameters at 37,000 pieces."""
+        """The paper's big model: 214 million parameters with 37,000 tokens."""
         shape = {"d_model": 1024, "d_ff": 4096, "num_heads": 16, "dropout": 0.3}
         return cls.from_dict(shape | changes)
 
@@ -164,56 +181,95 @@ class TransformerConfig(Settings):
 class TrainingConfig(Settings):
     """How a run trains. The defaults are the paper's, for the base model."""
 
-    train_steps: int = setting(100_000, "Updates to train for.", minimum=1, heading="Training")
-    train_minutes: float | None = setting(
-        None, "Minutes of training steps, instead of train_steps.", above=0
+    train_steps: int = setting(
+        100_000,
+        "The number of steps to train for. Each is one update of the weights.",
+        minimum=1,
+        heading="Training",
     )
-    batch_tokens: int = setting(25_000, "Target tokens of one update, over all devices.", minimum=1)
+    train_minutes: float | None = setting(
+        None,
+        "Train for this many minutes instead of train_steps. Only the time in steps counts.",
+        above=0,
+    )
+    batch_tokens: int = setting(
+        25_000, "The number of target tokens in one update, over all devices together.", minimum=1
+    )
     device_tokens: int | None = setting(
         None,
-        "Most tokens that a device takes at once; accumulation makes up the rest. By default 8192.",
+        "The most tokens that a device takes at once. Gradients accumulate over the rest of an "
+        "update. The default, auto, is as many as fit in its memory, or what a resumed run had.",
         minimum=1,
+        auto=True,
     )
     label_smoothing: float = setting(
-        0.1, "Share of each target spread over the vocabulary.", minimum=0, below=1
+        0.1,
+        "The share of each target's probability that is spread over the vocabulary.",
+        minimum=0,
+        below=1,
     )
     subword_dropout: float = setting(
-        0.0, "Share of the training pieces that are cut in two, others in each pass.",
-        minimum=0, below=1,
-    )  # fmt: skip
+        0.0,
+        "The probability of splitting a training token into two smaller ones, drawn anew in each "
+        "epoch. It helps against overfitting a small corpus.",
+        minimum=0,
+        below=1,
+    )
     augment: bool = setting(
         False,
-        "Add a tenth more pairs: in capitals, without the final stop, with other numbers, and with "
-        "names and placeholders to copy.",
+        "Add about 4.5% more pairs, made from the corpus: in capitals, without the final full "
+        "stop, with other numbers, and with names and placeholders to copy.",
+    )
+    add_characters: bool = setting(
+        False,
+        "Add the characters that the corpus has and the vocabulary of --init_from or --vocabulary "
+        "lacks, so that the model can learn to read and write them.",
     )
     lora_rank: int | None = setting(
-        None, "Freeze init_from's weights, and learn a change of this rank to each matrix (LoRA).",
-        minimum=1, maximum=4096,
-    )  # fmt: skip
+        None,
+        "Fine-tune with LoRA: freeze the weights of --init_from, and learn a change of this rank "
+        "to each matrix.",
+        minimum=1,
+        maximum=4096,
+    )
     optimizer: str = setting(
         "adam",
-        "The paper's Adam, or Muon for the layers' matrices, which learns more from each update.",
+        "adam is the paper's. muon uses Muon for the layers' matrices and Adam for the rest, and "
+        "often needs fewer steps.",
         choices=("adam", "muon"),
     )
     learning_rate: float | None = setting(
-        None, "The rate at the end of warm-up; by default (d_model * warmup_steps) ** -0.5.",
+        None,
+        "The learning rate at the end of warm-up. The default is the paper's, (d_model * "
+        "warmup_steps) ** -0.5.",
         above=0,
-    )  # fmt: skip
-    warmup_steps: int = setting(4000, "Updates over which the rate rises from zero.", minimum=1)
+    )
+    warmup_steps: int = setting(
+        4000, "The number of steps over which the learning rate rises from zero.", minimum=1
+    )
     decay: str = setting(
         "auto",
-        "After warm-up the rate falls as the paper's inverse square root, or holds for half the "
-        "budget and then falls linearly to zero. auto is linear under train_minutes.",
+        "How the learning rate falls after warm-up. inverse_sqrt is the paper's. linear holds it "
+        "for the first half of the run, and then takes it to zero. auto is linear with "
+        "train_minutes, and otherwise inverse_sqrt.",
         choices=("auto", "inverse_sqrt", "linear"),
     )
-    weight_decay: float = setting(0.0, "Decoupled weight decay on the matrices.", minimum=0)
-    clip_norm: float | None = setting(None, "Largest norm of an update's gradient.", above=0)
+    weight_decay: float = setting(
+        0.0, "The weight decay on the layers' matrices, as in AdamW.", minimum=0
+    )
+    clip_norm: float | None = setting(
+        None, "Clip the gradient of each update to this global norm.", above=0
+    )
     seed: int = setting(
-        1, "Decides the first weights, the order of data and dropout.", minimum=0, below=2**31
+        1,
+        "The seed of the first weights, the order of the data and the dropout masks.",
+        minimum=0,
+        below=2**31,
     )
     strategy: str = setting(
         "auto",
-        "How to use devices. auto is tpu with --tpu, multi_worker with TF_CONFIG, else all GPUs.",
+        "The tf.distribute strategy. auto is tpu with --tpu, multi_worker if TF_CONFIG is set, "
+        "and otherwise uses all GPUs of this machine.",
         choices=("auto", "mirrored", "multi_worker", "tpu"),
         heading="Devices",
     )
@@ -222,44 +278,54 @@ class TrainingConfig(Settings):
     )
     cpu_lanes: int | None = setting(
         None,
-        "Share each batch's rows among this many cores, with one thread for each op. By default, "
-        "among all cores of a CPU that has at most four.",
+        "Split each batch among this many CPU cores, and give each op one thread. That is faster "
+        "for small models. By default, a CPU with two to four cores uses them all in this way.",
         minimum=1,
     )
-    tpu: str | None = setting(None, "The TPU's name; local on a TPU VM.")
+    tpu: str | None = setting(None, "The name of the TPU to train on. On a TPU VM it is local.")
     jit_compile: str = setting(
         "auto",
-        "What XLA compiles. auto is the whole step on GPUs and TPUs, and off on CPUs.",
+        "What XLA compiles. auto is the whole step on GPUs and TPUs, and nothing on a CPU.",
         choices=("auto", "off", "attention", "step"),
     )
     steps_per_execution: int = setting(
-        1, "Most updates that one call from Python makes; raise it if the host is slow.", minimum=1
+        1,
+        "The most steps to launch in one call from Python. Raise it if the GPUs wait for the host.",
+        minimum=1,
     )
     precision: str = setting(
         "auto",
-        "The type of matrix products. auto is float32 on a CPU, else the device's fastest.",
+        "The type in which matrices are multiplied. auto is float32 on a CPU, and otherwise the "
+        "device's fastest type.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     log_steps: int = setting(
         100,
-        "Updates between lines of metrics.jsonl.",
+        "The number of steps between lines of metrics.jsonl.",
         minimum=1,
         heading="Logs, checkpoints and validation",
     )
     checkpoint_steps: int = setting(
-        1500, "Updates between checkpoints, each of which is validated.", minimum=1
+        1500,
+        "The number of steps between checkpoints. Each is validated, unless that would take more "
+        "than a tenth of the run.",
+        minimum=1,
     )
-    average_checkpoints: int = setting(5, "Last checkpoints to keep and average.", minimum=1)
+    average_checkpoints: int = setting(
+        5, "How many of the last checkpoints to keep and average.", minimum=1
+    )
     early_stopping: int | None = setting(
         None, "Stop after this many validations in a row without a better BLEU.", minimum=1
     )
     trial: bool | None = setting(
-        None, "First try each shape of batch, validation and export. By default long runs do."
+        None,
+        "Before training, try a step on each shape of batch, a validation and an export. By "
+        "default, only runs of 30 minutes or 20 million tokens do.",
     )
     profile_steps: str | None = setting(
-        None, "FIRST,LAST: trace these updates into the run's logs, for TensorBoard's profiler."
+        None, "FIRST,LAST: profile these steps, for TensorBoard to show from the run's logs."
     )
-    paper_bleu: bool = setting(False, "Also score the test set as the paper does.")
+    paper_bleu: bool = setting(False, "Also score the test set with the paper's tokenised BLEU.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -276,11 +342,6 @@ class TrainingConfig(Settings):
                 "profile_steps must be a first and a last step, counted from 1, such as 20,25; "
                 f"not {self.profile_steps!r}."
             )
-
-    def tokens_at_once(self, replicas: int) -> int | None:
-        """The cap on what a device takes at once, if it needs one."""
-        is_large = self.batch_tokens > _MOST_AT_ONCE * replicas
-        return self.device_tokens or (_MOST_AT_ONCE if is_large else None)
 
     @property
     def profiled(self) -> range:
@@ -312,42 +373,61 @@ class DecodingConfig(Settings):
 
     beam_size: int = setting(
         4,
-        "Hypotheses kept at each step; 1 is greedy search.",
+        "The number of hypotheses that the search keeps. 1 is greedy search.",
         minimum=1,
         maximum=1000,
         heading="The search",
     )
     length_penalty: float = setting(
-        0.6, "The exponent in the length penalty ((5 + length) / 6) ** exponent.",
-        minimum=0, maximum=10,
-    )  # fmt: skip
+        0.6,
+        "The exponent in the length penalty, ((5 + length) / 6) ** exponent. A higher one favours "
+        "longer translations.",
+        minimum=0,
+        maximum=10,
+    )
     beam_style: str = setting(
         "paper",
-        "marian is how transformers searches with OPUS-MT models: the length penalty is "
-        "length ** exponent, and a search goes on while it may still displace a finished one.",
+        "paper is the paper's beam search. marian is that of transformers for OPUS-MT models: its "
+        "length penalty is length ** exponent, and it goes on while a longer hypothesis may still "
+        "win.",
         choices=("paper", "marian"),
     )
     extra_length: int = setting(
         50,
-        "An output has at most this many pieces more than its source.",
+        "A translation may have this many tokens more than its source.",
         minimum=0,
         maximum=10_000,
     )
     n_best: int = setting(
-        1, "Translations to give for each sentence, best first.", minimum=1, maximum=10_000
+        1,
+        "The number of translations to give for each sentence, best first.",
+        minimum=1,
+        maximum=10_000,
     )
     no_repeat_ngram_size: int = setting(
-        0, "No run of this many pieces occurs twice in an output; 0 allows any.",
-        minimum=0, maximum=1000,
-    )  # fmt: skip
+        0,
+        "Forbid a translation to repeat a sequence of this many tokens. 0 allows repeats.",
+        minimum=0,
+        maximum=1000,
+    )
     top_k: int | None = setting(
-        None, "Sample among the k likeliest pieces.", minimum=1, heading="Sampling"
+        None,
+        "Sample each token from the k most likely ones, instead of searching.",
+        minimum=1,
+        heading="Sampling",
     )
     top_p: float | None = setting(
-        None, "Sample among the likeliest pieces that hold this probability.", above=0, maximum=1
+        None,
+        "Sample each token from the most likely ones whose probabilities add up to this.",
+        above=0,
+        maximum=1,
     )
-    temperature: float = setting(1.0, "Divides the logits when sampling.", above=0)
-    seed: int | None = setting(None, "Makes sampling repeatable.", minimum=0, below=2**31)
+    temperature: float = setting(
+        1.0, "When sampling, divide the logits by this. Higher is more random.", above=0
+    )
+    seed: int | None = setting(
+        None, "The seed for sampling, which makes it repeatable.", minimum=0, below=2**31
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

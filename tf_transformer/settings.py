@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import re
 import types
 import typing
 from collections.abc import Mapping, Sequence
@@ -21,20 +22,22 @@ def setting(
     below: float | None = None,
     choices: Sequence[str] | None = None,
     heading: str | None = None,
+    auto: bool = False,
 ) -> Any:
     """Declares a field of a `Settings` class; its flag and its checks derive from this.
 
-    In `--help`, it and the fields after it stand under `heading`.
+    In `--help`, it and the fields after it stand under `heading`. With `auto`, a whole number may
+    also be the word "auto", which is stored as None.
     """
     limits = {"at least": minimum, "at most": maximum, "above": above, "below": below}
     limits = {words: limit for words, limit in limits.items() if limit is not None}
     metadata = {"help": help, "limits": limits, "choices": choices, "heading": heading}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"auto": auto})
 
 
 def value_type(field: dataclasses.Field) -> type:
-    """`int`, `float`, `bool` or `str`: the field's type without its `| None`."""
-    return next(kind for kind in _types(field) if kind is not types.NoneType)
+    """`int`, `float`, `bool` or `str`: what the field's flag takes."""
+    return str if field.metadata["auto"] else _kind(field)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +67,10 @@ def _types(field: dataclasses.Field) -> tuple[Any, ...]:
     return typing.get_args(field.type) or (field.type,)
 
 
+def _kind(field: dataclasses.Field) -> type:
+    return next(kind for kind in _types(field) if kind is not types.NoneType)
+
+
 _KINDS: dict[type, tuple[type, str]] = {
     int: (numbers.Integral, "a whole number"),
     float: (numbers.Real, "a number"),
@@ -73,9 +80,13 @@ _KINDS: dict[type, tuple[type, str]] = {
 
 
 def _checked(field: dataclasses.Field, value: Any) -> Any:
+    if field.metadata["auto"] and isinstance(value, str):
+        if not re.fullmatch(r"auto|[-+]?\d{1,18}", value.strip()):
+            raise UserError(f"{field.name} must be auto or a whole number, not {value!r}.")
+        value = None if value.strip() == "auto" else int(value)
     if value is None and types.NoneType in _types(field):
         return None
-    kind = value_type(field)
+    kind = _kind(field)
     accepted, wanted = _KINDS[kind]
     if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):
         raise UserError(f"{field.name} must be {wanted}, not {value!r}.")

@@ -1,26 +1,77 @@
+"""Most of a tiny run is tracing and exporting. These fixtures do each once, or not at all."""
+
+import math
+import shutil
 from types import SimpleNamespace
 
 import pytest
+import runs
+from once import once
 
 from tf_transformer import interop
 from tf_transformer.formats import layout
-from tf_transformer.training import supervisor, validation
+from tf_transformer.training import checkpoints, chief, reporting, run, stopwatch, validation
+from tf_transformer.training.schedule import RunSchedule
+from tf_transformer.training.supervisor import Supervisor
+
+NEW_MODEL, FREE_SECONDS = run.new_model, chief._FREE_SECONDS
+NOT_IN_THE_GRAPH = (
+    *("train_steps", "log_steps", "checkpoint_steps", "average_checkpoints"),
+    *("early_stopping", "trial", "profile_steps"),
+)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_validation_graphs():
-    """Runs of one shape validate with one engine, whose weights each sets before it scores."""
-    engines, make = {}, validation.ModelEngine
+def shared_graphs():
+    """Runs of one shape share a traced model, which is reset, and an engine to validate with."""
+    models, engines, new_engine = {}, {}, validation.ModelEngine
 
-    def shared(model, vocabulary, *settings):
+    def shared_model(plan, *arguments):
+        if plan.init_from:
+            return NEW_MODEL(plan, *arguments)
+        settings = plan.training.to_dict() | dict.fromkeys(NOT_IN_THE_GRAPH)
+        key = repr((plan.model, settings | {"train_minutes": bool(settings["train_minutes"])}))
+        if key not in models:
+            model, rate = NEW_MODEL(plan, *arguments)
+            models[key] = model, rate, checkpoints.snapshot(model)
+        model, rate, first_values = models[key]
+        checkpoints.restore(model, first_values)
+        model.totals.clear()
+        rate.pace.assign(RunSchedule(plan.training, plan.model.d_model).pace)
+        return model, rate
+
+    def shared_engine(model, vocabulary, *settings):
         key = repr((model.config, model.card, vocabulary.contents, vocabulary.options, settings))
         if key not in engines:
-            engines[key] = make(model, vocabulary, *settings)
+            engines[key] = new_engine(model, vocabulary, *settings)
         return engines[key]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(validation, "ModelEngine", shared)
+        patch.setattr(run, "new_model", shared_model)
+        patch.setattr(validation, "ModelEngine", shared_engine)
+        patch.setattr(chief, "_FREE_SECONDS", math.inf)  # A busy machine must change nothing.
         yield
+
+
+@pytest.fixture
+def own_model(monkeypatch):
+    """For a test that changes what a step does."""
+    monkeypatch.setattr(run, "new_model", NEW_MODEL)
+
+
+@pytest.fixture(scope="session")
+def unbroken():
+    """Six steps with dropout, over two epochs, with a real export."""
+
+    def make(directory):
+        assert runs.train(directory) == 0
+
+    return once("unbroken-run", make)
+
+
+@pytest.fixture
+def copy(unbroken, tmp_path):
+    return shutil.copytree(unbroken, tmp_path / "run")
 
 
 @pytest.fixture
@@ -37,5 +88,27 @@ def exports(monkeypatch):
         return SimpleNamespace(path=path)
 
     monkeypatch.setattr(interop, "export", export)
-    monkeypatch.setattr(supervisor, "plot_curves", lambda records, path: path.touch())
+    monkeypatch.setattr(reporting, "plot_curves", lambda records, path: path.touch())
     return made
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A clock that only moves by its `step` during each step, and `validation` during each."""
+    clock = SimpleNamespace(now=0, step=10, validation=0, perf_counter=lambda: clock.now)
+
+    def then_advance(owner, name, field):
+        method = getattr(owner, name)
+
+        def timed(*arguments, **options):
+            result = method(*arguments, **options)
+            clock.now += getattr(clock, field)
+            return result
+
+        monkeypatch.setattr(owner, name, timed)
+
+    monkeypatch.setattr(stopwatch, "time", clock)
+    monkeypatch.setattr(chief, "_FREE_SECONDS", FREE_SECONDS)
+    then_advance(Supervisor, "on_train_batch_begin", "step")
+    then_advance(validation.Validator, "run_model", "validation")
+    return clock

@@ -71,6 +71,7 @@ def test_accumulation(single, tmp_path):
     assert runs.metrics(tmp_path)[0]["micro_batches"] >= 4
 
 
+@pytest.mark.release
 def test_eight_replicas(single, tmp_path):
     done = run(tool("train", *runs.SMALL, *FLAGS, f"--model_dir={tmp_path}", "--cpu_replicas=8"))
     assert_same_updates(tmp_path, single, 8)

@@ -7,13 +7,14 @@ import runs
 from small_models import small_model
 
 from tf_transformer.cli import main
-from tf_transformer.training import costs
+from tf_transformer.training import costs, memory
 
 
 def test_the_papers_run_is_planned_without_a_download_or_a_trace(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name in ("TF_TRANSFORMER_CACHE", "TF_TRANSFORMER_DATA", "TFDS_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "nothing"))
+    monkeypatch.setattr(memory, "device_bytes", lambda strategy: 64e9)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("It went online."))
     cluster = {"worker": [f"host{n}:1" for n in range(8)]}
     described = {"cluster": cluster, "task": {"type": "worker", "index": 0}}
@@ -32,7 +33,7 @@ def test_the_papers_run_is_planned_without_a_download_or_a_trace(tmp_path, monke
     )
 
     monkeypatch.delenv("TF_CONFIG")
-    assert main(["train", "--flagfile=big.flags", "--dry_run"]) == 0
+    assert main(["train", "--flagfile=big.flags", "--device_tokens=4096", "--dry_run"]) == 0
     shown = capsys.readouterr().out
     assert "214,245,376" in shown and "Micro-batches:   7" in shown
     assert not list(tmp_path.iterdir())

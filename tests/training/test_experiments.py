@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import tf_transformer as tft
 from tf_transformer import UserError
 from tf_transformer.cli import main
+from tf_transformer.model_directory import Description
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +36,7 @@ def test_each_direction_is_reported(run):
     assert last["bleu"] == pytest.approx((last["bleu_en-de"] + last["bleu_de-en"]) / 2)
     assert list(result["validation"]["directions"]) == ["en-de", "de-en"]
     assert list(result["test"]["directions"]) == ["en-de", "de-en"]
+    assert Description.read(run / "model").vocabulary.prefixes.directions == ("en de", "de en")
 
 
 def test_the_target_language_or_a_tag_chooses_for_every_sentence_of_a_line(run):

@@ -36,6 +36,7 @@ def on_a_terminal(command, cwd, **changes):
     return printed.decode(), drawn.decode()
 
 
+@pytest.mark.release
 def test_the_demo_is_learned_from_a_wheel_in_any_directory(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "installed"
     shutil.copytree(ROOT / "tf_transformer", source / "tf_transformer")

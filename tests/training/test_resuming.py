@@ -11,50 +11,14 @@ import pytest
 import runs
 import tensorflow as tf
 from commands import environment, tool
+from runs import assert_same, before_step
 
 from tf_transformer import Vocabulary
 from tf_transformer.cli import main
-from tf_transformer.model import Transformer
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model_directory import Description
-from tf_transformer.training.supervisor import Supervisor
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("exports")]
-
-
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    """Six steps with dropout, over two passes, with a real export."""
-    directory = tmp_path_factory.mktemp("unbroken")
-    assert runs.train(directory) == 0
-    return directory
-
-
-@pytest.fixture
-def copy(unbroken, tmp_path):
-    return shutil.copytree(unbroken, tmp_path / "run")
-
-
-def assert_same(directory, unbroken):
-    ours, theirs = runs.checkpoint(directory, 6), runs.checkpoint(unbroken, 6)
-    assert ours.keys() == theirs.keys() and any("velocity" in name for name in ours)
-    assert all((ours[name] == theirs[name]).all() for name in ours)
-    assert runs.untimed_metrics(directory) == runs.untimed_metrics(unbroken)
-    assert (directory / "model/config.json").read_text() == (
-        unbroken / "model/config.json"
-    ).read_text()
-    assert not list(directory.rglob(".partial*"))
-
-
-def before_step(monkeypatch, step, action):
-    begin = Supervisor.on_train_batch_begin
-
-    def acting(self, batch, logs=None):
-        begin(self, batch, logs)
-        if self.state.step + 1 == step:
-            action(self)
-
-    monkeypatch.setattr(Supervisor, "on_train_batch_begin", acting)
 
 
 def test_a_run_writes_the_directory_of_the_contract(unbroken):
@@ -229,37 +193,9 @@ def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(copy, monkey
     assert runs.tree(copy / "checkpoints") == before
 
 
-def out_of_memory_above(monkeypatch, device_tokens):
-    train_step = Transformer.train_step
-
-    def limited(model, data):
-        if model.device_tokens > device_tokens:
-            raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
-        return train_step(model, data)
-
-    monkeypatch.setattr(Transformer, "train_step", limited)
-
-
-def test_running_out_of_memory_names_the_flag(tmp_path, monkeypatch, capsys):
-    out_of_memory_above(monkeypatch, 0)
-    assert runs.train(tmp_path, "--device_tokens=600", "--train_steps=100000", "--notrial") == 1
-    shown = capsys.readouterr().err
-    assert "--device_tokens=300" in shown and "NO GPU WAS FOUND" in shown
-    assert "TF_CPP_VMODULE=dso_loader=1" in shown
-    assert runs.train(tmp_path, "--device_tokens=600", "--train_steps=100000") == 1
-    assert "error: The device ran out of memory, even" in capsys.readouterr().err
-
-
-def test_the_trial_halves_what_a_device_takes_until_it_fits(tmp_path, monkeypatch, capsys):
-    out_of_memory_above(monkeypatch, 400)
-    assert runs.train(tmp_path, "--device_tokens=1200", "--trial", "--train_steps=1") == 0
-    shown = capsys.readouterr().err
-    assert all(f"goes on with --device_tokens={half}." in shown for half in (600, 300))
-    assert runs.metrics(tmp_path)[0]["micro_batches"] >= 5
-    assert runs.checkpoint(tmp_path, 1)["optimizer/iteration"] == 1
-
-
-def test_an_overflow_costs_its_update_and_only_many_end_the_run(tmp_path, monkeypatch, capsys):
+def test_an_overflow_costs_its_update_and_only_many_end_the_run(
+    tmp_path, monkeypatch, own_model, capsys
+):
     loss, extra = SmoothedCrossEntropy.call, tf.Variable(0.0)
     monkeypatch.setattr(SmoothedCrossEntropy, "call", lambda *given: loss(*given) + extra)
     before_step(monkeypatch, 3, lambda _: extra.assign(np.inf))

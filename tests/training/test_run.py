@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 import runs
@@ -7,14 +5,8 @@ import runs
 import tf_transformer as tft
 from tf_transformer.config import TrainingConfig
 from tf_transformer.training import cluster, schedule
-from tf_transformer.training.validation import Validation, Validator
 
 pytestmark = pytest.mark.usefixtures("exports")
-
-
-def scripted_validation(monkeypatch, scores):
-    remaining = iter(scores)
-    monkeypatch.setattr(Validator, "validate", lambda *_: Validation(next(remaining), 1.0))
 
 
 @pytest.mark.slow
@@ -22,13 +14,13 @@ def scripted_validation(monkeypatch, scores):
 def test_the_better_of_best_and_mean_is_kept_and_a_stalled_run_stops(
     tmp_path, monkeypatch, of_the_mean, kept
 ):
-    scripted_validation(monkeypatch, [5.0, 3.0, 4.0, of_the_mean])
+    runs.script_validation(monkeypatch, [5.0, 3.0, 4.0, of_the_mean])
     monkeypatch.setattr(
         "tf_transformer.training.checkpoints.Checkpoints.keep_only", lambda *_: None
     )
     assert runs.train(tmp_path, "--train_steps=100", "--early_stopping=2") == 0
     assert runs.metrics(tmp_path)[-1]["step"] == 6
-    assert json.loads((tmp_path / "result.json").read_text())["validation"]["steps"] == kept
+    assert runs.result(tmp_path)["validation"]["steps"] == kept
     table = np.mean(
         [runs.checkpoint(tmp_path, step)["model/embedding/embeddings"] for step in kept], 0
     )
@@ -38,11 +30,8 @@ def test_the_better_of_best_and_mean_is_kept_and_a_stalled_run_stops(
 
 
 @pytest.mark.slow
-def test_a_clock_ends_the_run_in_float16_and_counts_across_resumes(tmp_path, monkeypatch):
-    scripted_validation(monkeypatch, range(99))
-    ticks = iter(range(0, 10**6, 10))  # Read at each step's beginning and end.
-    clock = type("Clock", (), {"perf_counter": staticmethod(lambda: next(ticks))})
-    monkeypatch.setattr("tf_transformer.training.supervisor.time", clock)
+def test_a_clock_ends_the_run_in_float16_and_counts_across_resumes(tmp_path, monkeypatch, clock):
+    runs.script_validation(monkeypatch, range(99))
     assert runs.train(tmp_path, "--train_minutes=1", "--precision=float16") == 0
     records = runs.metrics(tmp_path)
     assert [record["seconds"] for record in records] == [0, 10, 20, 30, 40, 50, 60]
@@ -54,39 +43,6 @@ def test_a_clock_ends_the_run_in_float16_and_counts_across_resumes(tmp_path, mon
     assert runs.train(tmp_path, "--train_minutes=1.5") == 0
     assert "bleu" in runs.metrics(tmp_path)[6]
     assert (runs.metrics(tmp_path)[-1]["step"], runs.metrics(tmp_path)[-1]["seconds"]) == (11, 90)
-
-
-@pytest.mark.slow
-def test_going_on_from_a_model_keeps_its_shape_and_leaves_it_alone(tmp_path, capsys):
-    vocabulary = tft.Vocabulary.train(tft.Corpus.load("demo:test"), 400)
-    config = tft.TransformerConfig(
-        vocab_size=400, num_encoder_layers=1, num_decoder_layers=1, d_model=16, d_ff=16, num_heads=2
-    )
-    model = tft.Transformer(config)
-    tft.Translator(model, vocabulary).save(tmp_path / "first")
-    (tmp_path / "first" / "README.md").write_text("Credit and licence.")
-    before, flag = runs.tree(tmp_path / "first"), f"--init_from={tmp_path / 'first'}"
-    assert runs.train(tmp_path / "run", flag, "--d_ff=32") == 1
-    assert "d_ff=16, not 32" in capsys.readouterr().err
-    assert runs.train(tmp_path / "run", flag, "--train_steps=1") == 0
-    assert "Before training: validation BLEU" in capsys.readouterr().err
-    moved = (
-        runs.checkpoint(tmp_path / "run", 1)["model/embedding/embeddings"] - model.get_weights()[0]
-    )
-    assert np.abs(moved).max() == pytest.approx(0.005, rel=0.01)
-    assert runs.tree(tmp_path / "first") == before
-    for place in ("model", "saved_model/1/assets.extra"):
-        card = (tmp_path / "run" / place / "README.md").read_text()
-        assert card.startswith("> Fine-tuned from") and card.endswith("\nCredit and licence.")
-
-    before = runs.tree(tmp_path / "run")
-    assert runs.train(tmp_path / "run", f"--init_from={tmp_path / 'run'}") == 1
-    assert "would overwrite it" in capsys.readouterr().err
-    model.set_weights([weight + 1 for weight in model.get_weights()])
-    tft.Translator(model, vocabulary).save(tmp_path / "second")
-    assert runs.train(tmp_path / "run", f"--init_from={tmp_path / 'second'}") == 1
-    assert "init_from was weights with digest" in capsys.readouterr().err
-    assert runs.tree(tmp_path / "run") == before
 
 
 @pytest.mark.parametrize("name", ["thesis.tex", "model/config.json", "checkpoints/step-1.pt"])

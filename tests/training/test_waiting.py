@@ -1,5 +1,7 @@
 """The host must run ahead of the devices: it reads or writes a tensor only when it has to."""
 
+import threading
+
 import keras
 import pytest
 import runs
@@ -21,7 +23,8 @@ def waits(monkeypatch):
         method = getattr(owner, name)
 
         def counted(*arguments, **options):
-            if ops.executing_eagerly_outside_functions() and not ops.inside_function():
+            is_eager = ops.executing_eagerly_outside_functions() and not ops.inside_function()
+            if is_eager and threading.current_thread() is threading.main_thread():
                 seen.append(name)
             return method(*arguments, **options)
 
@@ -63,10 +66,8 @@ def test_a_run_waits_for_its_first_step_and_then_only_for_logged_ones(tmp_path, 
     assert b"ResourceApplyAdam" in trace.read_bytes()
 
 
-def test_a_time_budget_waits_no_more_once_it_has_logged(tmp_path, waited_at, monkeypatch):
-    ticks = iter(range(0, 10**6, 5))  # Read at each step's beginning and end.
-    clock = type("Clock", (), {"perf_counter": staticmethod(lambda: next(ticks))})
-    monkeypatch.setattr("tf_transformer.training.supervisor.time", clock)
+def test_a_time_budget_waits_no_more_once_it_has_logged(tmp_path, waited_at, clock):
+    clock.step = 5
     assert runs.train(tmp_path, *FLAGS, "--train_minutes=1") == 0
     assert waited_at == {step: step in (1, 2, 4, 5, 10, 13) for step in range(1, 14)}
     rates = [record["learning_rate"] for record in runs.metrics(tmp_path)]

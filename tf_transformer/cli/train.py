@@ -1,4 +1,4 @@
-"""Trains a model on parallel text, scores it and exports it. The same command again resumes.
+"""Trains a model on parallel text, scores it and exports it. Run it again to resume.
 
 Recipes: --flagfile=demo.flags, multi30k.flags, multi30k-long.flags, multi30k-rotary.flags,
 tatoeba.flags, base.flags, big.flags, finetune.flags or cmudict.flags.
@@ -13,6 +13,7 @@ from tf_transformer.config import DecodingConfig, TrainingConfig, TransformerCon
 from tf_transformer.corpus import CleaningConfig, ReadingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation.model_filter import FilterConfig
+from tf_transformer.training import stopwatch
 from tf_transformer.training.mixture import MixingConfig
 from tf_transformer.training.plan import Plan
 
@@ -23,10 +24,12 @@ _ONLY_FOR_TRANSLATE = ("n_best", "top_k", "top_p", "temperature", "seed")
 def define_flags(flags: Flags) -> None:
     flags.define("model_dir", str, None, "The run's directory.", required=True)
     flags.define("data", list, None, f"{_DATA}. Repeat it for several.", required=True)
-    flags.define("eval_data", list, None, "The validation set; by default pairs are held out.")
+    flags.define(
+        "eval_data", list, None, "The validation set. By default, pairs of --data are held out."
+    )
     flags.define("test_data", list, None, "The test set, scored once at the end.")
     flags.define("vocabulary", str, None, "A SentencePiece model to use instead of learning one.")
-    flags.define("init_from", str, None, "A run, checkpoint, model or Hub id to go on from.")
+    flags.define("init_from", str, None, "A run, checkpoint, model or Hub id to fine-tune.")
     flags.define("dry_run", bool, False, "Print what the run would need, and stop.")
     flags.define("json", bool, False, "Print the dry run as JSON.")
     flags.define_settings(MixingConfig)
@@ -46,6 +49,7 @@ def define_flags(flags: Flags) -> None:
 def run(flags: Flags) -> None:
     if flags.json and not flags.dry_run:
         raise UserError("--json goes with --dry_run. A run writes its own to result.json.")
+    clock = stopwatch.Stopwatch()
     plan = make_plan(flags)
     if flags.dry_run:
         from tf_transformer.training.dry_run import forecast
@@ -55,7 +59,7 @@ def run(flags: Flags) -> None:
         return
     from tf_transformer.training.run import train
 
-    if result := train(plan):
+    if result := train(plan, clock):
         print(_summary(result))
 
 
@@ -107,6 +111,7 @@ def make_plan(flags: Flags) -> Plan:
         model=model,
         subclass=stored.subclass if stored else None,
         card=stored.card if stored else b"",
+        origin=stored.origin if stored else None,
         training=training,
         decoding=decoding,
         cleaning=cleaning,
@@ -141,4 +146,21 @@ def _summary(result: dict[str, Any]) -> str:
         lines.append(
             f"{name.title()} BLEU: {before['bleu']:.2f} before, {result[name]['bleu']:.2f} after"
         )
-    return "\n".join(lines)
+    if "before" in result and (steps == [0] or bleu <= result["before"]["validation"]["bleu"]):
+        lines.append(_gained_nothing(result))
+    return "\n".join([*lines, stopwatch.summary(result["time"])])
+
+
+def _gained_nothing(result: dict[str, Any]) -> str:
+    if result["validation"]["steps"] != [0]:
+        kept = "No checkpoint has a higher validation BLEU than the model had before."
+    elif result["added_characters"]:
+        kept = "The run kept the starting weights, with the characters that it added."
+    else:
+        kept = "The run kept the starting weights."
+    return (
+        f"Fine-tuning gained nothing. {kept}\n"
+        "Look at curves.png in the run. If validation BLEU fell, try a lower --learning_rate or "
+        "--lora_rank=8. If it hardly moved, try more --train_steps, a higher --learning_rate or "
+        "more pairs. If it jumps about, give a larger --eval_data."
+    )

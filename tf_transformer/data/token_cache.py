@@ -99,7 +99,8 @@ def _warn_of_unknown_pieces(
     logger.warning(
         f"{len(pairs):,} of {len(lengths):,} pairs have characters that the vocabulary lacks, such "
         f"as {' '.join(character for character, _ in counts.most_common(8))}. The model cannot "
-        "learn to tell them apart, or to write them."
+        "learn to tell them apart, or to write them. Add them with --add_characters, or in Python "
+        "with Vocabulary.with_characters."
     )
 
 

@@ -21,6 +21,9 @@ class _Group(NamedTuple):
     rows: range
     updates: int
 
+    def rows_for_each(self, replicas: int) -> int:
+        return math.ceil(len(self.rows) / (self.updates * replicas))
+
 
 class _Epoch(NamedTuple):
     pairs: np.ndarray  # The pair in each slot.
@@ -30,8 +33,9 @@ class _Epoch(NamedTuple):
 class Updates:
     """The updates of every epoch, each of which can be made without making those before it.
 
-    The corpus's lengths are packed into rows once. An epoch deals the pairs of each length out to
-    the slots of that length, and the rows out to updates. So every epoch has the same few shapes.
+    The rows are planned once, as slots for pairs of given lengths. Each epoch shuffles which pair
+    fills which slot of its length, and which rows make up which update. So the sentences are
+    reshuffled while the batch shapes stay the same, and XLA never has to compile again.
 
     Rows have one of a few widths, each twice the last. Pairs too long for the narrowest are
     gathered into updates of their own, so that they do not widen all the others.
@@ -63,12 +67,16 @@ class Updates:
         self._row_starts = np.cumsum(self._row_sizes) - self._row_sizes
         self._slots_by_kind = np.argsort(slot_kinds, kind="stable").astype(np.int32)
         self.per_epoch = sum(group.updates for group in self._groups)
-        self._epoch = functools.lru_cache(maxsize=2)(self._deal)
+        self._epoch = functools.lru_cache(maxsize=2)(self._shuffle)
 
     def one_of_each_shape(self, seed: int) -> list[int]:
         """Indices of updates in the epoch that `seed` shuffles, from the widest rows down."""
         groups = [group.rows for group, _ in self._epoch(seed).updates]
         return [groups.index(group.rows) for group in self._groups]
+
+    def shapes(self, replicas: int) -> list[tuple[int, int]]:
+        """For each shape of update, one replica's rows and the width of their longer side."""
+        return [(group.rows_for_each(replicas), int(group.widths.max())) for group in self._groups]
 
     def rows(self, seed: int, index: int, replicas: int = 1) -> tuple[np.ndarray, ...]:
         """Source ids, decoder input ids, source segments, target segments and target ids.
@@ -77,7 +85,7 @@ class Updates:
         """
         epoch = self._epoch(seed)
         group, chosen = epoch.updates[index]
-        height = replicas * math.ceil(len(group.rows) / (group.updates * replicas))
+        height = replicas * group.rows_for_each(replicas)
         sizes = self._row_sizes[chosen]
         rows, places = np.repeat(np.arange(len(sizes)), sizes), _ranges(0, sizes)  # Of each pair.
         corpus = self.corpus.take(epoch.pairs[_ranges(self._row_starts[chosen], sizes)])
@@ -102,7 +110,7 @@ class Updates:
         decoder_input_ids[rows, columns[:, 1]] = self.vocabulary.start_id
         return source_ids, decoder_input_ids, source_segments, target_segments, target_ids
 
-    def _deal(self, seed: int) -> _Epoch:
+    def _shuffle(self, seed: int) -> _Epoch:
         generator = np.random.default_rng(seed)
         shuffled = generator.permutation(len(self.corpus)).astype(np.int32)
         pairs = np.empty_like(shuffled)

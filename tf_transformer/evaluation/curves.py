@@ -20,7 +20,7 @@ def plot_curves(records: Sequence[Mapping[str, float]], path: Path) -> None:
     figure = Figure(figsize=(10, 6.5), layout="constrained")
     for axes, (title, curves) in zip(figure.subplots(2, 2).flat, _PANELS.items(), strict=True):
         for name, label in curves.items():
-            points = [record for record in records if name in record]
+            points = [record for record in records if record.get(name) is not None]
             steps, values = ([point[key] for point in points] for key in ("step", name))
             axes.plot(steps, values, marker="o" if len(points) < 30 else None, ms=4, label=label)
         axes.set(title=title, xlabel="step")

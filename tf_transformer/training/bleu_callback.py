@@ -8,17 +8,19 @@ import keras
 from tf_transformer.config import DecodingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
+from tf_transformer.formats.model import ModelEngine
+from tf_transformer.model_directory import Languages
 from tf_transformer.text.pairs import Pair, as_pairs
 from tf_transformer.text.vocabulary import Vocabulary
-from tf_transformer.training.validation import translate_quietly
-from tf_transformer.translator import Translator
+from tf_transformer.training.validation import translate_bare
 
 
 class BleuCallback(keras.callbacks.Callback):
     """Translates `corpus` after each epoch, and adds `val_bleu` to the logs.
 
     `EarlyStopping` and `ModelCheckpoint` can monitor that. `target_lang` chooses BLEU's tokeniser,
-    and `decoding_options` are `DecodingConfig`'s fields.
+    and `decoding_options` are `DecodingConfig`'s fields. The score is the bare model's, as with
+    `Translator.translate(protect=False)`.
     """
 
     adds_score = "val_bleu"
@@ -40,9 +42,10 @@ class BleuCallback(keras.callbacks.Callback):
         self._target_lang = target_lang or getattr(corpus, "languages", (None, None))[1]
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._translator = Translator(self.model, self._vocabulary, None, self._target_lang)
+        languages = Languages(None, self._target_lang)
+        self._engine = ModelEngine(self.model, self._vocabulary, languages=languages)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        found = translate_quietly(self._translator, self._pairs, **self._options)
+        found = translate_bare(self._engine, self._pairs, **self._options)
         references = [target for _, target in self._pairs]
         logs[self.adds_score] = scores.bleu(found, references, target_lang=self._target_lang)

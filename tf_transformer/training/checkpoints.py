@@ -27,10 +27,12 @@ class RunState:
 
     step: int = 0
     seconds: float = 0.0  # Spent in steps.
-    scores: list[tuple[int, float]] = dataclasses.field(default_factory=list)  # (step, BLEU)
+    times: dict[str, float] = dataclasses.field(default_factory=dict)  # The stopwatch's.
+    # The step and BLEU of each regular checkpoint. The BLEU is None if it was not validated.
+    scores: list[tuple[int, float | None]] = dataclasses.field(default_factory=list)
     skipped_updates: int = 0  # For an overflow of float16.
     # Of the last step, for its line of metrics.
-    validates: bool = False
+    validates: bool = False  # Whether it has a regular checkpoint, rather than one for a signal.
     learning_rate: float = 0.0
     tokens_per_second: float = 0.0
     micro_batches: int = 1
@@ -109,8 +111,15 @@ class Checkpoints:
 
 
 def snapshot(model: Transformer) -> dict[str, np.ndarray]:
-    """The model's and its optimiser's variables, by name."""
-    return {name: np.array(variable.numpy()) for name, variable in _variables(model)}
+    """The model's and its optimiser's variables by name, as arrays that later steps leave alone.
+
+    From a GPU this makes one copy. On a CPU the arrays share the variables' memory, and TensorFlow
+    gives each variable new memory when it next updates it.
+    """
+    return {
+        name: np.asarray(memoryview(variable.value.read_value()))
+        for name, variable in _variables(model)
+    }
 
 
 def restore(model: Transformer, values: Mapping[str, np.ndarray]) -> None:

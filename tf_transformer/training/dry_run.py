@@ -10,10 +10,11 @@ import tensorflow as tf
 from tf_transformer.backend import devices
 from tf_transformer.corpus import sources
 from tf_transformer.model import Transformer
-from tf_transformer.training import costs
+from tf_transformer.training import costs, memory
 from tf_transformer.training.cluster import count_workers, make_strategy
 from tf_transformer.training.plan import Plan
 from tf_transformer.training.run import choose_precision
+from tf_transformer.training.run_directory import RunDirectory
 
 # The text is not read, so it is taken to be like WMT's: 30 pieces a side, three to a row.
 _LENGTH, _WIDTH, _FILLED = 30, 96, 0.95
@@ -27,6 +28,7 @@ class Forecast(NamedTuple):
     precision: str
     jit_compile: str
     tokens_per_device: int  # Target tokens of an update.
+    device_tokens: int  # The most that a device takes at once.
     micro_batches: int  # For each device.
     device_memory_bytes: int
     flops_per_update: int
@@ -38,7 +40,7 @@ class Forecast(NamedTuple):
             "Parameters": f"{self.parameters:,}",
             "Devices": f"{self.replicas} x {self.device}, {self.precision}, XLA {self.jit_compile}",
             "Tokens for each": f"{self.tokens_per_device:,} an update",
-            "Micro-batches": f"{self.micro_batches}",
+            "Micro-batches": f"{self.micro_batches}, with --device_tokens={self.device_tokens}",
             "Device memory": f"about {self.device_memory_bytes / 1e9:.3g} GB",
             "Arithmetic": f"about {self.flops_per_update / 1e12:.3g} TFLOP an update",
             "Disk": f"about {self.disk_bytes / 1e9:.3g} GB",
@@ -63,8 +65,10 @@ def forecast(plan: Plan) -> Forecast:
     tokens = math.ceil(config.batch_tokens / replicas)
     width = min(_WIDTH, config.batch_tokens)
     rows = math.ceil(tokens / _FILLED / width)
-    most_rows = max((config.tokens_at_once(replicas) or rows * width) // width, 1)
-    micro_batches = math.ceil(rows / most_rows)
+    device_tokens = memory.choose_device_tokens(
+        config, RunDirectory(plan.model_dir), model, precision, strategy, replicas, [(rows, width)]
+    )
+    micro_batches = math.ceil(rows / max(device_tokens // width, 1))
     at_once = math.ceil(rows / micro_batches) * width
     flops = costs.flops_per_target_token(model, np.array([[_LENGTH, _LENGTH]]))
 
@@ -84,6 +88,7 @@ def forecast(plan: Plan) -> Forecast:
         precision=precision,
         jit_compile=devices.choose_xla(config.jit_compile, strategy),
         tokens_per_device=tokens,
+        device_tokens=device_tokens,
         micro_batches=micro_batches,
         device_memory_bytes=costs.device_memory(model, precision, at_once, width),
         flops_per_update=round(flops * config.batch_tokens),

@@ -1,10 +1,10 @@
 """What makes a run this run and no other, and the vocabulary that follows from it."""
 
+import dataclasses
 import hashlib
 import json
 import logging
 
-from tf_transformer import files
 from tf_transformer.errors import UserError
 from tf_transformer.formats import targets
 from tf_transformer.model_directory import WEIGHTS, Description, sha256
@@ -16,9 +16,32 @@ from tf_transformer.training.text import Text, flattened
 
 logger = logging.getLogger(__name__)
 
+_CHARACTERS_SHOWN = 40
 _FINE_TUNED = (
     b"> Fine-tuned from the model below. Its credit and licence apply; its scores do not.\n\n"
 )
+
+
+def with_added_characters(plan: Plan, text: Text, run: RunDirectory, cluster: Cluster) -> Plan:
+    """The plan with the larger vocabulary that `--add_characters` asks for.
+
+    A run that began without added characters goes on without them.
+    """
+    if not (plan.training.add_characters and plan.vocabulary):
+        return plan  # A vocabulary that is learned here spells any character in bytes.
+
+    def began_without() -> bytes:
+        is_same = run.has_begun() and run.stored_identity()["vocab_size"] == plan.model.vocab_size
+        return b"yes" if is_same else b""
+
+    if cluster.from_chief(began_without):
+        return plan
+    vocabulary = plan.vocabulary.with_characters(text.train)
+    if added := vocabulary.pieces(range(len(plan.vocabulary), len(vocabulary))):
+        shown = " ".join(added[:_CHARACTERS_SHOWN]) + " ..." * (len(added) > _CHARACTERS_SHOWN)
+        logger.info(f"Added {len(added):,} characters to the vocabulary: {shown}")
+    model = plan.model.replace(vocab_size=plan.model.vocab_size + len(added))
+    return dataclasses.replace(plan, vocabulary=vocabulary, model=model)
 
 
 def agree_on_description(
@@ -62,16 +85,33 @@ def agree_on_description(
         run.record(whole)
         if not plan.init_from:
             vocabulary.save(run.vocabulary)
-        files.write_text(run.flags, plan.flagfile)
         return b"" if plan.vocabulary else vocabulary.proto
 
     learned = cluster.from_chief(on_chief)
-    vocabulary = plan.vocabulary or Vocabulary(learned)
+    return describe(plan, text, plan.vocabulary or Vocabulary(learned))
+
+
+def describe(plan: Plan, text: Text, vocabulary: Vocabulary) -> Description:
+    """What is stored with the weights of the plan's model."""
     card = plan.card and _FINE_TUNED + plan.card.removeprefix(_FINE_TUNED)
+    vocabulary = _with_directions(vocabulary, plan, text)
     whole = Description(
-        plan.model, vocabulary, text.languages, plan.decoding, {}, plan.subclass, card
+        plan.model, vocabulary, text.languages, plan.decoding, {}, plan.subclass, card, plan.origin
     )
     return targets.with_language(whole, text.languages.target, "") if text.is_tagged else whole
+
+
+def _with_directions(vocabulary: Vocabulary, plan: Plan, text: Text) -> Vocabulary:
+    """Records what a model with tags has learned, so that other directions get a warning.
+
+    If some of that is unknown, such as what `--init_from` has learned, nothing is recorded.
+    """
+    earlier = vocabulary.prefixes.directions
+    if not (earlier if plan.init_from else text.is_tagged):
+        return vocabulary
+    ours = [f"{source} {target}" for source, target in text.directions]
+    known = tuple(dict.fromkeys([*earlier, *ours])) if all(map(all, text.directions)) else ()
+    return vocabulary.with_prefixes(dataclasses.replace(vocabulary.prefixes, directions=known))
 
 
 def _summary(count: int, things: str, content: str) -> str:

@@ -13,7 +13,7 @@ from tf_transformer.settings import Settings, setting
 from tf_transformer.text import languages
 from tf_transformer.text.pairs import Pair
 
-_MOST_PAIRS = 50_000_000  # That repeating may add to a pass.
+_MOST_PAIRS = 50_000_000  # That repeating may add to an epoch.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,8 @@ class MixingConfig(Settings):
 
     data_weights: str | None = setting(
         None,
-        "W,W: the share of the training pairs that each --data gives. By default, its own size.",
+        "W,W: the share of the training pairs that comes from each --data. By default, the shares "
+        "follow their sizes.",
         heading="Several corpora and languages",
     )
     data_temperature: float | None = setting(
@@ -31,7 +32,7 @@ class MixingConfig(Settings):
         minimum=0.1,
     )
     data_langs: str | None = setting(
-        None, "en-de,en-fr: the direction of each --data, --eval_data and --test_data."
+        None, "The languages of each --data, --eval_data and --test_data, as in en-de,en-fr."
     )
     both_directions: bool = setting(False, "Also learn each pair from its target to its source.")
 
@@ -82,7 +83,7 @@ class MixingConfig(Settings):
         )
 
     def repeats(self, sizes: Sequence[int]) -> list[float]:
-        """How often a pass has the pairs of each `--data`. None is seen less than once."""
+        """How often an epoch has the pairs of each `--data`. None is seen less than once."""
         shares = self.weights(len(sizes)) or [
             size ** (1 / (self.data_temperature or 1)) for size in sizes
         ]
@@ -94,7 +95,7 @@ class MixingConfig(Settings):
             sizes
         ) + _MOST_PAIRS:
             raise UserError(
-                f"With these weights, a pass that has every pair once has {total:.3g} pairs, and "
+                f"With these weights, an epoch that has every pair once has {total:.3g} pairs, and "
                 f"repeating may add {_MOST_PAIRS:,}. Give less of the largest --data."
             )
         return repeats
@@ -109,7 +110,7 @@ class Part(NamedTuple):
 
 
 class Mixture:
-    """Each pass gives the same pairs. A fraction of a repeat falls on evenly spaced ones."""
+    """Each iteration gives the same pairs. A fraction of a repeat falls on evenly spaced ones."""
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self._parts = parts

@@ -23,8 +23,9 @@ class Plan:
     vocabulary: Vocabulary | None = None  # Without one, it is learned.
     init_from: Path | None = None  # A model directory, whose vocabulary and shape are given too.
     model: TransformerConfig
-    subclass: Subclass | None = None  # That of `init_from`, as is the card.
+    subclass: Subclass | None = None  # That of `init_from`, as are the card and the origin.
     card: bytes = b""
+    origin: str | None = None
     training: TrainingConfig
     decoding: DecodingConfig = DecodingConfig()
     cleaning: CleaningConfig = CleaningConfig()

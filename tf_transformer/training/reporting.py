@@ -1,4 +1,4 @@
-"""What a run shows and records as it goes: a bar or plain lines, metrics.jsonl, TensorBoard."""
+"""What a run shows and records as it goes: a bar or lines, metrics.jsonl, TensorBoard, curves."""
 
 import contextlib
 import datetime
@@ -6,18 +6,28 @@ import json
 import logging
 import math
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from rich import progress as bars
 from rich.console import Console
 
 from tf_transformer import files
+from tf_transformer.config import TrainingConfig
+from tf_transformer.evaluation.curves import plot_curves
+from tf_transformer.model import Transformer
+from tf_transformer.training import schedule
+from tf_transformer.training.checkpoints import RunState
 from tf_transformer.training.run_directory import RunDirectory
+from tf_transformer.training.stopwatch import Stopwatch
+from tf_transformer.training.validation import Validation
 
 logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_PLOTS = 60  # Drawing holds Python's lock, which launching a step needs too.
 
 
 def read_metrics(path: Path) -> list[dict[str, Any]]:
@@ -29,11 +39,30 @@ def read_metrics(path: Path) -> list[dict[str, Any]]:
     return records
 
 
+class Line(NamedTuple):
+    """The metrics of one step."""
+
+    record: dict[str, Any]  # For metrics.jsonl.
+    status: str  # For the terminal.
+
+
 class Reporter:
-    def __init__(self, run: RunDirectory, first_step: int) -> None:
-        """Forgets the metrics from `first_step` on, since they are about to be written again."""
-        self._run = run
-        kept = [record for record in read_metrics(run.metrics) if record["step"] < first_step]
+    """`advance` and `show` belong to the training thread. `write` may run in the background."""
+
+    def __init__(
+        self,
+        run: RunDirectory,
+        model: Transformer,
+        config: TrainingConfig,
+        state: RunState,
+        stopwatch: Stopwatch,
+        flops_per_token: float,
+    ) -> None:
+        """Forgets the metrics from the state's step on, since they will be written again."""
+        self._run, self._model, self._config, self._state = run, model, config, state
+        self._stopwatch, self._flops_per_token = stopwatch, flops_per_token
+        self._next_plot = -math.inf
+        kept = [record for record in read_metrics(run.metrics) if record["step"] < state.step]
         files.write_text(run.metrics, "".join(json.dumps(record) + "\n" for record in kept))
         self._tensorboard = tf.summary.create_file_writer(str(run.logs))
         self._bar = bars.Progress(
@@ -46,44 +75,73 @@ class Reporter:
             redirect_stdout=False,
             refresh_per_second=2,
         )
-        self._task = self._bar.add_task("starting", total=1.0, step=first_step)
+        self._task = self._bar.add_task("starting", total=1.0, step=state.step)
 
     @contextlib.contextmanager
     def showing(self) -> Iterator[None]:
         with contextlib.nullcontext() if self._bar.disable else self._bar:
             yield
 
-    def advance(self, step: int, progress: float) -> None:
-        self._bar.update(self._task, completed=progress, step=step)
+    def advance(self) -> None:
+        progress = schedule.progress(self._config, self._state)
+        self._bar.update(self._task, completed=progress, step=self._state.step)
 
-    def show(self, record: dict[str, Any], seconds_left: float | None) -> None:
-        self._bar.update(self._task, description=_status(record, seconds_left))
+    def show(self) -> Line:
+        """Puts the present step's metrics on the bar, and returns them."""
+        state, times = self._state, self._stopwatch.read()
+        record = {
+            "step": state.step,
+            # There is none before the first step, or if every update overflowed float16.
+            "loss": state.loss / state.tokens if state.tokens else None,
+            "learning_rate": state.learning_rate,
+            "tokens_per_second": round(state.tokens_per_second, 1),
+            "tflops": float(f"{state.tokens_per_second * self._flops_per_token / 1e12:.4g}"),
+            "replicas": self._model.distribute_strategy.num_replicas_in_sync,
+            "micro_batches": state.micro_batches,
+            "seconds": round(state.seconds, 3),
+            "wall_seconds": round(sum(times.values()), 3),
+        }
+        if self._model.compute_dtype == "float16":
+            record["skipped_updates"] = state.skipped_updates
+        status = _status(record)
+        if state.seconds:
+            recurring = sum(times[name] for name in ("steps", "checkpoints", "validation", "other"))
+            left = recurring * max(1 / schedule.progress(self._config, state) - 1, 0)
+            status += f", {datetime.timedelta(seconds=round(left))} left"
+        self._bar.update(self._task, description=status)
+        return Line(record, status)
 
-    def write(self, record: dict[str, Any], seconds_left: float | None) -> None:
+    def write(self, line: Line, validation: Validation | None = None) -> None:
+        record, step = dict(line.record), line.record["step"]
+        if step and self._bar.disable:
+            logger.info(f"step {step:,}: {line.status}")
+        if validation:
+            each = validation.directions or {}
+            record |= {"bleu": validation.bleu, "validation_loss": validation.loss}
+            record |= {f"bleu_{name}": bleu for name, bleu in each.items()}
+            scores = [f"{validation.bleu:.2f}", *(f"{name} {each[name]:.2f}" for name in each)]
+            when = f"step {step:,}" if step else "Before training"
+            logger.info(f"{when}: validation BLEU {', '.join(scores)}, loss {validation.loss:.3f}")
         with self._run.metrics.open("a") as file:
             file.write(json.dumps(record) + "\n")
         # On a full disk, the checkpoint that fails next has the message to give.
-        with contextlib.suppress(tf.errors.OpError), self._tensorboard.as_default(record["step"]):
+        with contextlib.suppress(tf.errors.OpError), self._tensorboard.as_default(step):
             for name in record.keys() - {"step"}:
                 tf.summary.scalar(name, math.nan if record[name] is None else record[name])
             self._tensorboard.flush()
-        if self._bar.disable:
-            logger.info(f"step {record['step']:,}: {_status(record, seconds_left)}")
-        if "bleu" in record:
-            each = [f"{key[5:]} {bleu:.2f}, " for key, bleu in record.items() if key[:5] == "bleu_"]
-            logger.info(
-                f"step {record['step']:,}: validation BLEU {record['bleu']:.2f}, {''.join(each)}"
-                f"loss {record['validation_loss']:.3f}"
-            )
+        if validation and time.monotonic() >= self._next_plot:
+            self.plot()
+
+    def plot(self) -> None:
+        plot_curves(read_metrics(self._run.metrics), self._run.curves)
+        self._next_plot = time.monotonic() + _SECONDS_BETWEEN_PLOTS
 
 
-def _status(record: dict[str, Any], seconds_left: float | None) -> str:
+def _status(record: dict[str, Any]) -> str:
     status = (
         f"loss {math.nan if record['loss'] is None else record['loss']:.3f}, "
         f"{record['tokens_per_second']:,.0f} tokens/s, {record['tflops']:.3g} TFLOP/s"
     )
     if skipped := record.get("skipped_updates"):
         status += f", {skipped:,} skipped"
-    if seconds_left is None:
-        return status
-    return f"{status}, {datetime.timedelta(seconds=round(max(seconds_left, 0)))} left"
+    return status

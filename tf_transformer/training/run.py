@@ -2,16 +2,14 @@
 
 import contextlib
 import io
-import json
 import logging
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_transformer import files, interop
 from tf_transformer.backend import devices
 from tf_transformer.config import TrainingConfig
 from tf_transformer.data.augmentation import Augmented
@@ -19,29 +17,32 @@ from tf_transformer.data.dataset import on_devices
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
 from tf_transformer.errors import UserError
-from tf_transformer.evaluation import scores
-from tf_transformer.formats import layout
-from tf_transformer.model import Transformer, copies, float16, storage
+from tf_transformer.model import Transformer, copies, float16, growing, storage
 from tf_transformer.model.loss import SmoothedCrossEntropy
-from tf_transformer.model_directory import CONFIG, WEIGHTS, sha256
-from tf_transformer.training import checkpoints, costs, schedule, trial
+from tf_transformer.text.pairs import Pair
+from tf_transformer.text.vocabulary import Vocabulary
+from tf_transformer.training import checkpoints, costs, memory, schedule, trial
+from tf_transformer.training.background import Background
 from tf_transformer.training.checkpoints import RunState
+from tf_transformer.training.chief import Chief
 from tf_transformer.training.cluster import Cluster, choose_lanes, make_strategy
-from tf_transformer.training.identity import agree_on_description
+from tf_transformer.training.finish import finish
+from tf_transformer.training.identity import agree_on_description, with_added_characters
 from tf_transformer.training.plan import Plan
 from tf_transformer.training.profiler import Profiler
 from tf_transformer.training.reporting import Reporter
 from tf_transformer.training.run_directory import RunDirectory
-from tf_transformer.training.supervisor import Chief, Supervisor
+from tf_transformer.training.stopwatch import Stopwatch
+from tf_transformer.training.supervisor import Supervisor
 from tf_transformer.training.text import Text, read_text
-from tf_transformer.training.validation import Validator, name_of
+from tf_transformer.training.validation import Validator
 
 logger = logging.getLogger(__name__)
 
 
-def train(plan: Plan) -> dict[str, Any]:
+def train(given: Plan, stopwatch: Stopwatch | None = None) -> dict[str, Any]:
     """Starts or resumes a run. Returns the content of `result.json`, only on the chief."""
-    config, run = plan.training, RunDirectory(plan.model_dir)
+    config, run, stopwatch = given.training, RunDirectory(given.model_dir), stopwatch or Stopwatch()
     cpu_lanes = choose_lanes(config)
     cluster = Cluster(make_strategy(config))
     model: Transformer | None = None
@@ -55,60 +56,61 @@ def train(plan: Plan) -> dict[str, Any]:
         cluster.on_chief(lambda: stack.enter_context(run.claimed()))
         _warn_of_no_gpu(config, cluster)
         devices.warn_of_new_gpus()
-        text = read_text(plan)
+        text = read_text(given)
+        plan = with_added_characters(given, text, run, cluster)
         description = agree_on_description(plan, text, run, cluster)
-        pairs, fingerprint = text.train, text.fingerprint
-        if config.augment:
-            pairs = Augmented(pairs, description.vocabulary, text.languages, config.seed)
-            fingerprint += f" augmented {config.seed} {text.languages}"
-        corpus = tokenize(pairs, description.vocabulary, plan.model.max_length, fingerprint)
-        updates = Updates(
-            corpus, description.vocabulary, config.batch_tokens, config.subword_dropout
-        )
-        model, rate = new_model(plan, cluster.strategy, cpu_lanes)
-        state = _resume(model, run, cluster)
+        updates = _updates(plan, text, description.vocabulary)
+        checkpoint = cluster.from_chief(run.checkpoints.newest)
+        model, rate = new_model(plan, cluster.strategy, cpu_lanes, () if checkpoint else text.train)
+        state = checkpoints.load(model, io.BytesIO(checkpoint)) if checkpoint else RunState()
+        if checkpoint:
+            logger.info(f"Resuming from step {state.step:,}.")
+            stopwatch.add(state.times or {"steps": state.seconds})
+        del checkpoint  # It is three times the size of the model.
+        _set_device_tokens(plan, run, model, updates, cluster)
         logger.info(_overview(model, updates, cluster))
 
         chief = None
         if cluster.is_chief:
-            validator = Validator(description, text.validation, run.model)
+            validator = Validator(description, text.validation, run.model, cpu_lanes)
+            if run.model.exists():
+                validator.resume()
+            flops = costs.flops_per_target_token(model, updates.corpus.lengths)
+            reporter = Reporter(run, model, config, state, stopwatch, flops)
             profiler = stack.enter_context(Profiler(config.profiled, run.logs, state.step))
-            flops = costs.flops_per_target_token(model, corpus.lengths)
-            chief = Chief(run, validator, Reporter(run, state.step), profiler, flops)
-        supervisor = Supervisor(model, rate, config, state, cluster, chief)
-        if state.step:
-            supervisor.review()
-        elif plan.init_from:
-            supervisor.save()  # A run that has a model must have a checkpoint.
-            logger.info(f"Before training: validation BLEU {supervisor.validate().bleu:.2f}.")
+            background = stack.enter_context(Background())
+            chief = Chief(run, config, state, stopwatch, background, validator, reporter, profiler)
+        supervisor = Supervisor(model, rate, config, state, stopwatch, cluster, chief)
+        _review_the_start(plan, run, supervisor)
         if not supervisor.is_finished:
-            tries_all = config.is_long if config.trial is None else config.trial
-            if tries_all or (config.trial is None and model.xla == "step"):
-                trial.try_each_shape(model, updates, config.seed, cluster)
-            if tries_all:
-                cluster.on_chief(
-                    lambda: trial.try_validation_and_export(model, supervisor.chief, config)
-                )
-            _fit(model, updates, supervisor)
+            stopwatch.switch("compiling")
+            _try_first(plan, run, updates, supervisor)
+            _fit(updates, supervisor)
+        stopwatch.switch("other")
         result: dict[str, Any] = {}
         # The other workers wait: TensorFlow ends a process whose peer has gone.
-        cluster.on_chief(lambda: result.update(_finish(plan, text, supervisor)))
+        cluster.on_chief(lambda: result.update(finish(given, text, supervisor.chief, stopwatch)))
         return result
 
 
 def new_model(
-    plan: Plan, strategy: tf.distribute.Strategy, cpu_lanes: int = 1
+    plan: Plan, strategy: tf.distribute.Strategy, cpu_lanes: int = 1, pairs: Iterable[Pair] = ()
 ) -> tuple[Transformer, schedule.RunSchedule]:
-    """The plan's model, ready for `fit`, and its learning rate."""
+    """The plan's model, ready for `fit`, and its learning rate.
+
+    If the plan has added characters, their first weights are fitted to `pairs`.
+    """
     config = plan.training
     precision = choose_precision(plan, strategy)
     policy = precision if precision == "float32" else f"mixed_{precision}"
-    start = storage.load_model(plan.init_from)[0].get_weights() if plan.init_from else None
+    start = storage.load_model(plan.init_from)[0] if plan.init_from else None
+    if start and plan.vocabulary and start.config.vocab_size < len(plan.vocabulary):
+        start = growing.grow(start, plan.vocabulary, pairs)
     keras.utils.set_random_seed(config.seed)
     with strategy.scope():
         model = copies.new_model(plan.model, plan.subclass, policy)
         if start:
-            model.set_weights(start)
+            model.set_weights(start.get_weights())
         if config.lora_rank:
             model.enable_lora(config.lora_rank)
         rate = schedule.RunSchedule(config, plan.model.d_model)
@@ -116,7 +118,7 @@ def new_model(
             schedule.make_optimizer(config, rate),
             SmoothedCrossEntropy(config.label_smoothing),
             jit_compile=config.jit_compile,
-            device_tokens=config.tokens_at_once(strategy.num_replicas_in_sync),
+            device_tokens=config.device_tokens,
             cpu_lanes=cpu_lanes,
             steps_per_execution=config.steps_per_execution,
         )
@@ -140,77 +142,73 @@ def choose_precision(plan: Plan, strategy: tf.distribute.Strategy) -> str:
     return "float32"
 
 
-def _resume(model: Transformer, run: RunDirectory, cluster: Cluster) -> RunState:
-    if not (checkpoint := cluster.from_chief(run.checkpoints.newest)):
-        return RunState()
-    state = checkpoints.load(model, io.BytesIO(checkpoint))
-    logger.info(f"Resuming from step {state.step:,}.")
-    return state
+def _updates(plan: Plan, text: Text, vocabulary: Vocabulary) -> Updates:
+    config, pairs, fingerprint = plan.training, text.train, text.fingerprint
+    if config.augment:
+        pairs = Augmented(pairs, vocabulary, text.languages, config.seed)
+        fingerprint += f" augmented {config.seed} {text.languages}"
+    corpus = tokenize(pairs, vocabulary, plan.model.max_length, fingerprint)
+    return Updates(corpus, vocabulary, config.batch_tokens, config.subword_dropout)
 
 
-def _fit(model: Transformer, updates: Updates, supervisor: Supervisor) -> None:
-    state, is_chief = supervisor.state, supervisor.cluster.is_chief
+def _set_device_tokens(
+    plan: Plan, run: RunDirectory, model: Transformer, updates: Updates, cluster: Cluster
+) -> None:
+    """All workers take the chief's number, and `train.flags` records it for a resume."""
+    strategy, replicas = cluster.strategy, cluster.strategy.num_replicas_in_sync
+    shapes = updates.shapes(replicas)
+
+    def on_chief() -> bytes:
+        tokens = memory.choose_device_tokens(
+            plan.training, run, model, model.compute_dtype, strategy, replicas, shapes
+        )
+        run.record_flags(plan.flagfile, tokens)
+        return b"%d" % tokens
+
+    tokens = int(cluster.from_chief(on_chief))
+    # A step that never has to accumulate is spared the loop, and a second set of gradients.
+    accumulates = any(rows * width > tokens for rows, width in shapes)
+    model.device_tokens = tokens if accumulates else None
+
+
+def _review_the_start(plan: Plan, run: RunDirectory, supervisor: Supervisor) -> None:
+    """Reviews the step that the run resumes from. A fine-tune is saved and validated at step 0."""
+    model, cluster = supervisor.model, supervisor.cluster
+    if plan.init_from and not supervisor.state.step:
+        cluster.on_chief(lambda: supervisor.chief.save(model))
+        if cluster.workers > 1:  # Each has fitted any added characters itself, up to rounding.
+            supervisor.wait()
+            checkpoints.load(model, io.BytesIO(cluster.from_chief(run.checkpoints.newest)))
+    if plan.init_from or supervisor.state.step:
+        supervisor.review()
+        supervisor.wait()
+
+
+def _try_first(plan: Plan, run: RunDirectory, updates: Updates, supervisor: Supervisor) -> None:
+    config, model, cluster = plan.training, supervisor.model, supervisor.cluster
+    tries_all = config.is_long if config.trial is None else config.trial
+    if tries_all or (config.trial is None and model.xla == "step"):
+        chosen = model.device_tokens
+        trial.try_each_shape(model, updates, config.seed, cluster)
+        if model.device_tokens != chosen:
+            run.record_flags(plan.flagfile, model.device_tokens)
+    if tries_all:
+        cluster.on_chief(lambda: trial.try_validation_and_export(model, supervisor.chief, config))
+
+
+def _fit(updates: Updates, supervisor: Supervisor) -> None:
+    model, state, is_chief = supervisor.model, supervisor.state, supervisor.cluster.is_chief
     dataset = on_devices(updates, supervisor.config.seed, state.step, model.distribute_strategy)
     showing = supervisor.chief.reporter.showing() if is_chief else contextlib.nullcontext()
-    with supervisor.catching_signals(), showing:
+    with supervisor.signals.caught(), showing:
         model.fit(dataset, steps_per_epoch=2**62, callbacks=[supervisor], verbose=0)
-    if supervisor.signal:
+        supervisor.wait()
+    if received := supervisor.signal or supervisor.signals.received:
         logger.info(f"Stopped and saved at step {state.step:,}. The same command resumes.")
-        raise KeyboardInterrupt if supervisor.signal == signal.SIGINT else SystemExit(143)
-    if schedule.has_stalled(supervisor.config, state):
+        raise KeyboardInterrupt if received == signal.SIGINT else SystemExit(143)
+    if supervisor.has_stalled:
         logger.info("Stopping early: validation BLEU no longer rises.")
-    logger.info(f"Trained for {state.step:,} steps, {state.step / updates.per_epoch:.1f} passes.")
-
-
-def _finish(plan: Plan, text: Text, supervisor: Supervisor) -> dict[str, Any]:
-    """Chooses between the best and the averaged model, then scores and exports the choice."""
-    run, validator, *_ = supervisor.chief
-    steps = run.checkpoints.average_into(validator.model, supervisor.steps_to_average())
-    if len(steps) > 1:
-        bleu = validator.validate_and_keep(steps).bleu
-        logger.info(f"The mean of the last {len(steps)} checkpoints: validation BLEU {bleu:.2f}.")
-    result: dict[str, Any] = {"model": str(run.model), "validation": validator.kept}
-    if plan.init_from:
-        validator.model.load_weights(plan.init_from / WEIGHTS)
-        validation = validator.validate(text.validation)._asdict()
-        result["before"] = {"validation": validation} | _test(plan, text, validator)
-    validator.model.load_weights(run.model / WEIGHTS)
-    result |= _test(plan, text, validator)
-    result["export"] = _export_once(run, validator)
-    files.write_text(run.result, json.dumps(result, indent=2) + "\n")
-    return result
-
-
-def _test(plan: Plan, text: Text, validator: Validator) -> dict[str, Any]:
-    if not text.test:
-        return {}
-    each = {
-        name_of(way): scores.score(
-            validator.translate(pairs),
-            [[target for _, target in pairs]],
-            paper_bleu=plan.training.paper_bleu,
-            target_lang=way.target,
-        ).to_dict()
-        for way, pairs in text.test.items()
-    }
-    first, *others = each.values()
-    return {"test": {"data": text.test_name} | first | ({"directions": each} if others else {})}
-
-
-def _export_once(run: RunDirectory, validator: Validator) -> dict[str, str]:
-    """Exports a new version, unless the run has a whole export of this very model."""
-    digest = sha256(run.model / CONFIG)
-    try:
-        earlier = json.loads(run.result.read_bytes())["export"]
-        if earlier["model_sha256"] == digest and (run.saved_model / earlier["version"]).is_dir():
-            layout.read_description(run.saved_model / earlier["version"], "saved_model")
-            return earlier
-    except UserError as error:
-        logger.warning(f"The run's SavedModel is damaged, and will be exported anew: {error}")
-    except (OSError, ValueError, KeyError):
-        pass
-    report = interop.export(validator.engine, "saved_model", run.saved_model)
-    return {"version": report.path.name, "model_sha256": digest}
+    logger.info(f"Trained for {state.step:,} steps, {state.step / updates.per_epoch:.1f} epochs.")
 
 
 def _warn_of_no_gpu(config: TrainingConfig, cluster: Cluster) -> None:
@@ -232,10 +230,13 @@ def _found_no_accelerator(cluster: Cluster) -> bool:
 
 def _overview(model: Transformer, updates: Updates, cluster: Cluster) -> str:
     lanes = f" ({model.cpu_lanes} lanes)" if model.cpu_lanes > 1 else ""
+    split = (
+        f"A device takes {model.device_tokens:,} tokens at once. " if model.device_tokens else ""
+    )
     return ("No GPU was found. " if _found_no_accelerator(cluster) else "") + (
         f"{model.count_params():,} parameters on {cluster.strategy.num_replicas_in_sync} x "
         f"{devices.kind(cluster.strategy)}{lanes}, in {model.compute_dtype}, XLA {model.xla}. "
-        f"A pass over the data is {updates.per_epoch:,} steps."
+        f"{split}An epoch is {updates.per_epoch:,} steps."
     )
 
 
@@ -255,5 +256,5 @@ def _explaining_failures(cluster: Cluster, tokens_at_once: Callable[[], int]) ->
         half = max(tokens_at_once() // 2, 1)
         raise UserError(
             f"The device ran out of memory. Run again with --device_tokens={half} or less: "
-            "gradients then accumulate over smaller pieces, and each update stays the same."
+            "gradients then accumulate over smaller micro-batches, and each update stays the same."
         ) from None

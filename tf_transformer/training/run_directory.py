@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from tf_transformer.training.checkpoints import Checkpoints
 FORMAT_VERSION = 1
 _LOCK = ".tf_transformer.lock"
 _HARMLESS = {_LOCK, "lost+found", ".DS_Store"}
+_DEVICE_TOKENS = re.compile(r"^--device_tokens=(\w*).*\n?", re.MULTILINE)
 
 
 class RunDirectory:
@@ -51,7 +53,7 @@ class RunDirectory:
         try:
             for directory in (self.path, self.checkpoints.directory, self.saved_model):
                 files.recover(directory)
-            if self.model.exists() and not self._has_begun():
+            if self.model.exists() and not self.has_begun():
                 raise UserError(
                     f"{self.path} holds a model but no checkpoint to resume from. Give another "
                     f"--model_dir; --init_from={self.path} there goes on from this model."
@@ -67,7 +69,7 @@ class RunDirectory:
 
     def stored_identity(self) -> dict[str, Any]:
         """What `record` was given, or nothing."""
-        if not self.identity.exists() and not self._has_begun():
+        if not self.identity.exists() and not self.has_begun():
             return {}
         try:
             stored = json.loads(self.identity.read_bytes())
@@ -84,7 +86,7 @@ class RunDirectory:
 
     def check_unchanged(self, identity: dict[str, Any]) -> None:
         """Refuses to resume with another `identity`. Before any checkpoint, all may change."""
-        stored = self.stored_identity() if self._has_begun() else {}
+        stored = self.stored_identity() if self.has_begun() else {}
         if differences := [
             f"{name} was {stored[name]} and is now {value}"
             for name, value in identity.items()
@@ -95,11 +97,22 @@ class RunDirectory:
                 f"Resume it with --flagfile={self.flags}, or give another --model_dir."
             )
 
+    def record_flags(self, flagfile: str, device_tokens: int) -> None:
+        """Writes `train.flags`, with a number in place of `--device_tokens=auto`."""
+        others = _DEVICE_TOKENS.sub("", flagfile)
+        files.write_text(self.flags, f"--device_tokens={device_tokens}\n{others}")
+
+    def stored_device_tokens(self) -> int | None:
+        """The number in `train.flags`. Older releases wrote one only if it was given."""
+        flagfile = self.flags.read_text("utf-8", "replace") if self.flags.exists() else ""
+        numbers = [int(one) for one in _DEVICE_TOKENS.findall(flagfile) if one.isdecimal()]
+        return numbers[-1] if numbers else None
+
     def record(self, identity: dict[str, Any]) -> None:
         content = {"format_version": FORMAT_VERSION} | identity
         files.write_text(self.identity, json.dumps(content, indent=2) + "\n")
 
-    def _has_begun(self) -> bool:
+    def has_begun(self) -> bool:
         return any(self.checkpoints.directory.glob("step-*"))
 
     def _check_is_ours(self) -> None:

@@ -21,7 +21,7 @@ def progress(config: TrainingConfig, state: RunState) -> float:
 
 def has_stalled(config: TrainingConfig, state: RunState) -> bool:
     """Whether the last `early_stopping` validations all failed to beat an earlier one."""
-    scores = [score for _, score in state.scores]
+    scores = [score for _, score in state.scores if score is not None]
     if not config.early_stopping or not scores:
         return False
     return len(scores) - 1 - scores.index(max(scores)) >= config.early_stopping

@@ -29,6 +29,7 @@ class Text(NamedTuple):
     test_name: str
     languages: Languages  # What the model translates between, unless it is told otherwise.
     is_tagged: bool
+    directions: list[Languages]  # All that it is trained on.
 
 
 def read_text(plan: Plan) -> Text:
@@ -52,7 +53,8 @@ def read_text(plan: Plan) -> Text:
     validation = validation or {way: _pairs(one.validation) for way, one in prepared.items()}
 
     ways = {way: [way, Languages(*way[::-1])] if both_ways else [way] for way in data}
-    tags = _tags(plan.vocabulary, [one.target for both in ways.values() for one in both])
+    directions = [one for both in ways.values() for one in both]
+    tags = _tags(plan.vocabulary, [one.target for one in directions])
     parts = [
         Part(one.train, [tags[each.target] for each in ways[way]], runs)
         for (way, one), runs in zip(prepared.items(), _runs(plan, prepared), strict=True)
@@ -78,6 +80,7 @@ def read_text(plan: Plan) -> Text:
         test_name=" + ".join(corpus.name for corpus in test_data.values()),
         languages=Languages(source, first.target),
         is_tagged=any(tags.values()),
+        directions=directions,
     )
 
 
@@ -129,7 +132,7 @@ def _prepare(plan: Plan, corpus: Corpus, exclude: list[list[Pair]], hold_out: bo
 
 
 def _runs(plan: Plan, prepared: dict[Languages, Prepared]) -> list[list[tuple[int | None, float]]]:
-    """For each direction, the size of each of its corpora and how often a pass has it."""
+    """For each direction, the size of each of its corpora and how often an epoch has it."""
     if not plan.mixing.has_weights:
         return [[(None, 1.0)]] * len(prepared)
     groups = _directions(plan, "data").values()
@@ -139,7 +142,7 @@ def _runs(plan: Plan, prepared: dict[Languages, Prepared]) -> list[list[tuple[in
             sizes[place] = size
     repeats = plan.mixing.repeats(sizes)
     for name, size, times in zip(plan.data, sizes, repeats, strict=True):
-        logger.info(f"A pass has the {size:,} pairs of {name} {times:.3g} times.")
+        logger.info(f"An epoch has the {size:,} pairs of {name} {times:.3g} times.")
     return [[(sizes[place], repeats[place]) for place in places] for places in groups]
 
 
@@ -150,8 +153,8 @@ def _tags(vocabulary: Vocabulary | None, targets: Sequence[str | None]) -> dict[
     tags: dict[str | None, str] = {}
     for target in filter(None, targets):
         offered = vocabulary.prefixes.by_language if vocabulary else {}
-        best = max(offered, key=lambda one: languages.closeness(target, one), default=None)
-        if vocabulary and not (best and languages.closeness(target, best)):
+        best = vocabulary.prefixes.language_for(target) if vocabulary else None
+        if vocabulary and not best:
             raise UserError(
                 f"The vocabulary of --init_from or --vocabulary has no tag for {target}, so the "
                 "model could not be told to write it. Train without that flag, or on one direction."

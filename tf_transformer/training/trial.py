@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from tf_transformer import files, interop
 from tf_transformer.backend import lora
-from tf_transformer.backend.keras_internals import replacing
 from tf_transformer.config import TrainingConfig
 from tf_transformer.data.dataset import epoch_seed, on_devices
 from tf_transformer.data.updates import Updates
@@ -14,54 +13,52 @@ from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
 from tf_transformer.model import Transformer
 from tf_transformer.training import checkpoints
+from tf_transformer.training.chief import Chief
 from tf_transformer.training.cluster import Cluster
-from tf_transformer.training.supervisor import Chief
-from tf_transformer.translator import BATCH_SIZE
+from tf_transformer.translation.batches import BATCH_SIZE
 
 logger = logging.getLogger(__name__)
 
 
 def try_each_shape(model: Transformer, updates: Updates, seed: int, cluster: Cluster) -> None:
-    """Takes a real step on each shape of batch, which XLA then has compiled, and takes them back.
+    """Takes a real step on each shape of batch, so that XLA compiles it, and undoes the steps.
 
-    Where a device runs out of memory, it gets half as many tokens at once from then on.
+    If a device runs out of memory, this halves the model's `device_tokens` and tries again.
     """
     strategy, epoch = model.distribute_strategy, epoch_seed(seed, 0)
     indices = updates.one_of_each_shape(epoch)
     shapes = [updates.rows(epoch, index, strategy.num_replicas_in_sync) for index in indices]
     named = ", ".join("{} x {}".format(*fields[-1].shape) for fields in shapes)
     logger.info(f"Trial: the largest batch, and each other shape ({named}).")
-    rows, width = shapes[0][0].shape[0], max(field.shape[1] for field in shapes[0])
-    before = checkpoints.snapshot(model)
-    with replacing([(model, "steps_per_execution", 1)]):
-        while True:
-            try:
-                for index in indices:
-                    batches = on_devices(updates, seed, index, strategy)
-                    model.fit(batches, steps_per_epoch=1, verbose=0)
-                break
-            except tf.errors.ResourceExhaustedError:
-                whole = rows // strategy.num_replicas_in_sync * width
-                at_once = min(model.device_tokens or whole, whole)
-                if cluster.workers > 1:  # The others would wait for this one.
-                    raise
-                if at_once < 2 * width:
-                    raise UserError(
-                        "The device ran out of memory, even with one row at a time. Give a "
-                        "smaller model or --max_length, or stop what else is using the device."
-                    ) from None
-                _use_less_memory(model, at_once // 2)
+    before, steps_per_execution = checkpoints.snapshot(model), model.steps_per_execution
+    model.steps_per_execution = 1
+    while True:
+        try:
+            for index in indices:
+                model.fit(on_devices(updates, seed, index, strategy), steps_per_epoch=1, verbose=0)
+            break
+        except tf.errors.ResourceExhaustedError:
+            if cluster.workers > 1:  # The others would wait for this one.
+                raise
+        _halve_device_tokens(model, updates.shapes(strategy.num_replicas_in_sync))
+    model.steps_per_execution = steps_per_execution
     checkpoints.restore(model, before)
     model.take_totals()
 
 
-def _use_less_memory(model: Transformer, device_tokens: int) -> None:
-    logger.warning(
-        f"The device ran out of memory, so the run goes on with --device_tokens={device_tokens}. "
-        "Gradients accumulate over smaller pieces, and each update stays the same."
-    )
-    model.device_tokens = device_tokens
+def _halve_device_tokens(model: Transformer, shapes: list[tuple[int, int]]) -> None:
+    at_once = model.device_tokens or max(rows * width for rows, width in shapes)
+    if at_once < 2 * max(width for _, width in shapes):
+        raise UserError(
+            "The device ran out of memory, even with one row at a time. Give a smaller model or "
+            "--max_length, or stop what else is using the device."
+        )
+    model.device_tokens = at_once // 2
     model.make_train_function(force=True)
+    logger.warning(
+        f"The device ran out of memory, so the run goes on with --device_tokens={at_once // 2}. "
+        "Gradients accumulate over smaller micro-batches, and each update stays the same."
+    )
 
 
 def try_validation_and_export(model: Transformer, chief: Chief, config: TrainingConfig) -> None:
@@ -71,9 +68,9 @@ def try_validation_and_export(model: Transformer, chief: Chief, config: Training
     validator.model.set_weights(lora.merged_weights(model))
     direction, pairs = next(iter(validator.sets.items()))
     by_length = sorted(pairs, key=lambda pair: len(pair[0]))
-    # The translator's batches are bounded in pieces, and this many long sentences fill one.
+    # The translator's batches are bounded in tokens, and this many long sentences fill one.
     pairs = [by_length[len(by_length) // 2], *by_length[-BATCH_SIZE // 4 :]]
-    validator.validate({direction: pairs})
+    validator.run_model({direction: pairs}).score()
     references = [target for _, target in pairs]
     scores.score(references, [references], paper_bleu=config.paper_bleu)
     with files.scratch_directory(chief.run.path) as scratch:

@@ -3,18 +3,22 @@
 import dataclasses
 import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import tensorflow as tf
+
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
+from tf_transformer.formats.engine import Engine
 from tf_transformer.formats.model import ModelEngine
 from tf_transformer.model import copies, storage
 from tf_transformer.model_directory import WEIGHTS, Description, Languages
 from tf_transformer.text.pairs import Pair
 from tf_transformer.training.text import Sets, flattened
-from tf_transformer.translator import Translator
+from tf_transformer.translation.job import Job
 
 logger = logging.getLogger(__name__)
 
@@ -22,18 +26,38 @@ _SETTINGS = ("config", "languages", "decoding")
 
 
 class Validation(NamedTuple):
-    bleu: float
-    loss: float  # For each target piece, without smoothing: the logarithm of the perplexity.
+    bleu: float  # The mean of the directions'.
+    loss: float  # For each target token, without smoothing: the logarithm of the perplexity.
+    directions: dict[str, float] | None = None  # The BLEU of each, if there are several.
+
+    def to_dict(self) -> dict[str, Any]:
+        """As it is stored. Older releases scored with protection, and have no `protect`."""
+        several = {"directions": self.directions} if self.directions else {}
+        return {"bleu": self.bleu, "loss": self.loss, **several, "protect": False}
 
 
-def translate_quietly(translator: Translator, pairs: Sequence[Pair], **options: Any) -> list[str]:
-    """A model that is still learning often runs into its cap, which is no news."""
-    translator_log = logging.getLogger(Translator.__module__)
-    translator_log.disabled = True
-    try:
-        return translator.translate([pair[0] for pair in pairs], split_sentences=False, **options)
-    finally:
-        translator_log.disabled = False
+class Outputs(NamedTuple):
+    """What the model made of some sets of pairs. Scoring it needs no device."""
+
+    sets: Sets
+    translations: dict[Languages, list[str]]
+    loss: float
+
+    def score(self) -> Validation:
+        each = {
+            name_of(way): scores.bleu(
+                self.translations[way], [target for _, target in pairs], target_lang=way.target
+            )
+            for way, pairs in self.sets.items()
+        }
+        directions = each if len(each) > 1 else None
+        return Validation(statistics.fmean(each.values()), self.loss, directions)
+
+
+def translate_bare(engine: Engine, pairs: Sequence[Pair], **decoding_options: Any) -> list[str]:
+    """The model's own translations of the sources: whole lines, no protection and no warnings."""
+    job = Job(engine, decoding_options, split_sentences=False, protect=False, quiet=True)
+    return [found[0].text for found in job.translate([source for source, _ in pairs])]
 
 
 def name_of(direction: Languages) -> str:
@@ -41,82 +65,99 @@ def name_of(direction: Languages) -> str:
 
 
 class Validator:
-    """Works on a float32 copy on one device, so that it is the same under every strategy."""
+    """Works on a float32 copy on one device, so that it is the same under every strategy.
 
-    def __init__(self, description: Description, sets: Sets, model_directory: Path) -> None:
-        self.sets, self._description = sets, description
-        self.each_direction: dict[str, float] = {}  # The last BLEU of each, if there are several.
+    With CPU lanes each op has one thread, so as many `threads` then share the sentences.
+    """
+
+    def __init__(
+        self, description: Description, sets: Sets, model_directory: Path, threads: int = 1
+    ) -> None:
+        self.sets, self._description, self._directory = sets, description, model_directory
         model = copies.new_model(description.config, description.subclass)
         model.card = description.card
         self.engine = ModelEngine(
             model, description.vocabulary, description.decoding, description.languages
         )
         self.model = self.engine.model
-        self._translator = Translator.from_engine(self.engine)
-        self._directory = model_directory
-        self.kept: dict[str, Any] = {}
-        if model_directory.exists():
-            self._take_over()
+        self.kept: dict[str, Any] = {}  # The steps and scores of the model in the directory.
+        self.threads, self._is_warm = threads, False
+
+    def warm_up(self) -> None:
+        """Traces the search once, so that this is not mistaken for the cost of every validation."""
+        if not self._is_warm:
+            self._is_warm = True
+            # A GPU compiles for each shape of batch. On a CPU, one graph serves all.
+            pairs = flattened(self.sets) if tf.config.get_visible_devices("GPU") else [("a", "a")]
+            translate_bare(self.engine, pairs)
+            self._log_probabilities(pairs)
 
     def translate(self, pairs: Sequence[Pair]) -> list[str]:
-        return translate_quietly(self._translator, pairs)
+        return self._in_threads(lambda share: translate_bare(self.engine, share), pairs)
 
-    def validate(self, sets: Sets) -> Validation:
-        """BLEU is the mean of the directions'."""
-        each = {
-            name_of(way): scores.bleu(
-                self.translate(pairs), [target for _, target in pairs], target_lang=way.target
-            )
-            for way, pairs in sets.items()
-        }
-        self.each_direction = each if len(each) > 1 else {}
-        return Validation(statistics.fmean(each.values()), self._loss(flattened(sets)))
+    def run_model(self, sets: Sets) -> Outputs:
+        """The part of a validation that needs the device."""
+        pairs, encode = flattened(sets), self.engine.vocabulary.encode
+        found = zip(pairs, self._in_threads(self._log_probabilities, pairs), strict=True)
+        scored = [(target, score) for (_, target), score in found if score is not None]
+        if not scored:
+            limit = self.engine.config.max_length
+            raise UserError(f"No validation pair has text of under {limit} tokens on both sides.")
+        tokens = sum(len(encode(target, target=True)) + 1 for target, _ in scored)
+        translations = {way: self.translate(pairs) for way, pairs in sets.items()}
+        return Outputs(sets, translations, -sum(score for _, score in scored) / tokens)
 
-    def _loss(self, pairs: Sequence[Pair]) -> float:
-        vocabulary, limit = self.engine.vocabulary, self.engine.config.max_length
-        lengths = [
-            (len(vocabulary.encode(source)), len(vocabulary.encode(target, target=True)))
-            for source, target in pairs
-        ]
-        fitting = [
-            index for index, both in enumerate(lengths) if 0 < min(both) <= max(both) < limit
-        ]
-        if not fitting:
-            raise UserError(f"No validation pair has text of under {limit} pieces on both sides.")
-        sources, targets = zip(*(pairs[index] for index in fitting), strict=True)
-        losses = [-(score or 0) for score in self._translator.score(sources, targets)]
-        mean_length = statistics.fmean(lengths[index][1] + 1 for index in fitting)
-        return statistics.fmean(losses) / mean_length
+    def validate(self) -> Validation:
+        return self.run_model(self.sets).score()
 
-    def validate_and_keep(self, steps: Sequence[int]) -> Validation:
-        """Scores the copy, which holds the mean of `steps`, and keeps it if it is the best yet.
+    def keep_if_best(self, steps: Sequence[int], result: Validation) -> None:
+        """Saves the copy, which holds the mean of `steps`, if its `result` is the best yet.
 
         The score is written with the model, so the two agree whenever the run is killed.
         """
-        result = self.validate(self.sets)
         kept = self.kept
         if not kept or (result.bleu, -result.loss) > (kept["bleu"], -kept["loss"]):
-            training: dict[str, Any] = {"steps": list(steps), **result._asdict()}
-            if self.each_direction:
-                training["directions"] = self.each_direction
+            training = {"steps": list(steps), **result.to_dict()}
             description = dataclasses.replace(self._description, training=training)
             storage.save_model(self.model, description, self._directory, replace=True)
             self.kept = training
-        return result
 
-    def _take_over(self) -> None:
-        """Takes the kept model's score, or scores it again if the run's settings have changed."""
+    def resume(self) -> None:
+        """Takes the kept model's score, or scores it again if it was scored in another way."""
         try:
             stored = Description.read(self._directory)
         except UserError as error:
             logger.warning(f"The run's model will be written anew: {error}")
             return
-        # The user may have written one.
+        # The user may have written a card.
         self.engine.card = self.model.card = stored.card or self.engine.card
         self._description = dataclasses.replace(self._description, card=self.engine.card)
         ours = self.engine.description
-        if all(getattr(stored, name) == getattr(ours, name) for name in _SETTINGS):
+        is_same = all(getattr(stored, name) == getattr(ours, name) for name in _SETTINGS)
+        if is_same and "protect" in stored.training:
             self.kept = stored.training
         elif stored.training:
             self.model.load_weights(self._directory / WEIGHTS)
-            self.validate_and_keep(stored.training["steps"])
+            self.warm_up()
+            steps, result = stored.training["steps"], self.validate()
+            if is_same:
+                self.kept = {"steps": steps, **result.to_dict()}
+            else:
+                self.keep_if_best(steps, result)
+
+    def _log_probabilities(self, pairs: Sequence[Pair]) -> list[float | None]:
+        job = Job(self.engine, {}, protect=False, quiet=True)
+        return job.score([source for source, _ in pairs], [target for _, target in pairs])
+
+    def _in_threads(
+        self, work: Callable[[Sequence[Pair]], list[Any]], pairs: Sequence[Pair]
+    ) -> list[Any]:
+        count = self.threads
+        if count == 1:
+            return work(pairs)
+        results: list[Any] = [None] * len(pairs)
+        with ThreadPoolExecutor(count) as threads:
+            shares = threads.map(work, [pairs[first::count] for first in range(count)])
+            for first, share in enumerate(shares):
+                results[first::count] = share
+        return results
