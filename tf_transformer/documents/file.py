@@ -27,7 +27,6 @@ _DECLARATIONS = {
     "xliff": _XML,
     "html": rf"""{_XML}|<meta\s[^<>]*charset\s*=\s*["']?""",
 }
-_HEAD = 1 << 14  # A declaration is looked for in so many characters.
 
 _logger = logging.getLogger(__name__)
 
@@ -50,7 +49,7 @@ class DocumentFile:
             )
         data = b"".join(encodings.read_bytes(path, self._name))
         self._marked = next((one for one in _MARKED if data.startswith("\ufeff".encode(one))), None)
-        self._encoding = self._declared(data[:_HEAD].decode("latin-1"))
+        self._encoding = self._declared(data.decode("latin-1"))
         # Files that claim Latin-1 use Windows' quotes too, and browsers read them so.
         reading = encoding or ("cp1252" if self._encoding == "iso8859-1" else self._encoding)
         self._source = "".join(encodings.read_text(io.BytesIO(data), self._name, reading, set()))
@@ -81,12 +80,12 @@ class DocumentFile:
 
     def _declaration(self, text: str) -> re.Match[str] | None:
         before = _DECLARATIONS.get(FORMATS[self._suffix].module)
-        return re.search(rf"(?:{before})([\w-]+)", text[:_HEAD], re.I) if before else None
+        return re.search(rf"(?:{before})([\w-]+)", text, re.I) if before else None
 
-    def _declared(self, head: str) -> str | None:
+    def _declared(self, text: str) -> str | None:
         """A file whose declaration can be read as ASCII is not UTF-16, whatever it says."""
         with contextlib.suppress(LookupError, UnicodeError):
-            if (found := self._declaration(head)) and "<".encode(found[1]) == b"<":
+            if (found := self._declaration(text)) and "<".encode(found[1]) == b"<":
                 return codecs.lookup(found[1]).name
         return None
 

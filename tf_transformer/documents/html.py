@@ -174,6 +174,11 @@ class Reader:
         ):
             self._close()
         element = self._element(name, attributes)
+        if name == "html" and _differ(self._language, self._rewriter.source_lang):
+            ours = self._rewriter.source_lang
+            self._rewriter.warn(
+                line, f"the page is in {self._language}, but the model reads {ours}."
+            )
         if element.translate and not self._open[-1].is_code:
             tag = self._with_language(tag, name, attributes)
             for key in filter(attributes.get, _read_attributes(name, attributes)):
@@ -211,7 +216,7 @@ class Reader:
         if language := attributes.get("lang") or attributes.get("xml:lang"):
             if name in ("html", "body"):
                 self._language = language
-            elif self._language and languages.base(language) != languages.base(self._language):
+            elif _differ(language, self._language):
                 translate = False  # A quotation in another language, or a link to its page.
         said = attributes.get("translate", "inherit").lower()
         if said == "no" or "notranslate" in attributes.get("class", "").split():
@@ -230,6 +235,10 @@ class Reader:
         if name == "html" and attributes.get("dir", "ltr").lower() not in (direction, "auto"):
             tag = tags.with_attribute(tag, "dir", direction)
         return tag
+
+
+def _differ(language: str | None, other: str | None) -> bool:
+    return bool(language and other and languages.base(language) != languages.base(other))
 
 
 def _read_attributes(name: str, attributes: dict[str, str]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _MESSAGE_KEYS = {"message", "defaultMessage"}
 _NOTE_KEYS = {"description", "placeholders", "id", "meaning", "file", "start", "end"}
 # A colour, an address, a path or a dotted name is no message.
-_NOT_A_MESSAGE = re.compile(r"#[\da-fA-F]{3,8}|(?:\w+://|\.{0,2}/|@:)\S*|\w+(?:[._]\w+)+")
+_NOT_A_MESSAGE = re.compile(r"#[\da-fA-F]{3,8}|(?:\w+://|\.{0,2}/|@:)\S*|[^\W_]++[._][\w.]*\w")
 
 Path = tuple[str, ...]
 

@@ -25,6 +25,7 @@ _UNSPACED = r"[\p{Line_Break=ID}\p{Line_Break=SA}\p{Line_Break=CJ}]"
 _PLACE_TO_WRAP = regex.compile(
     rf"<[^<>]*>|\{{[^{{}}]*\}}|(?P<gap> +|(?<={_UNSPACED}|[、。，])(?=\p{{L}})(?={_UNSPACED}))"
 )
+_UNNAMED = re.compile(r"%[-+#0 ,.\d*]*[A-Za-z@]{1,3}")  # It takes printf's next argument.
 _SYNTAX = re.compile(r"</?\w[^<>]*>|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0,]*\d*(?:\.\d+)?[a-zA-Z@]|[{}]")
 
 
@@ -54,10 +55,10 @@ class Line:
     def pieces(self, answer: str, escape: Escape | None) -> list[Piece]:
         """The pieces that replace the text. A format without an `escape` takes no new tags."""
         answer = clean(_NOT_IN_XML.sub("", answer))
-        if answer == clean(self.text):
+        if answer == (source := clean(self.text)):
             return self.source
         self._check_markup(answer)
-        self._check_syntax(answer, allow_tags=escape is not None)
+        _check_syntax(source, answer, is_escaped=escape is not None)
         write = self._writer(escape or str)
         pieces = []
         for line, wrap in self._wrapped(answer):
@@ -67,7 +68,7 @@ class Line:
         return pieces
 
     def _add(self, nodes: Sequence[Node], parent: str) -> None:
-        for node in nodes:
+        for node, following in itertools.zip_longest(nodes, nodes[1:]):
             if isinstance(node, Pair):
                 number = next(self._numbers)
                 self._add_tag(opening := f"<g{number}>", node.opening)
@@ -81,7 +82,9 @@ class Line:
                 self._parts.append(" ")
             else:
                 # What clings to a word, as a footnote's number does, is no word itself.
-                clings = self._parts and _END_OF_A_WORD.match(self._parts[-1][-1:])
+                before = self._parts[-1][-1:] if self._parts else ""
+                after = following.text[:1] if isinstance(following, Piece) else ""
+                clings = _END_OF_A_WORD.match(before) or after.islower() or after.isupper()
                 form = "{{x{}}}" if node.kind is Kind.OBJECT and not clings else "<x{}/>"
                 self._add_tag(form.format(next(self._numbers)), node)
                 self._parts.append(node.text)
@@ -105,14 +108,6 @@ class Line:
                 raise Unusable("the translation has its markup in the wrong order")
         if re.search(r"<(g\d+)> *</\1>", answer) or not _TAG.sub("", answer).strip():
             raise Unusable("the translation has no words, or none inside some of its markup")
-
-    def _check_syntax(self, answer: str, allow_tags: bool) -> None:
-        """Placeholders and tags among the words are not ours, but some program will read them."""
-        wanted, found = (collections.Counter(syntax(one)) for one in (clean(self.text), answer))
-        if lost := wanted - found:
-            raise Unusable(f"the translation lost {next(iter(lost))}")
-        if new := [one for one in found - wanted if not (allow_tags and one.startswith("<"))]:
-            raise Unusable(f"the translation has {new[0]}, which its source has not")
 
     def _writer(self, escape: Escape) -> Escape:
         """Spells a character as the source did, if that always wrote it as an entity or so."""
@@ -159,3 +154,21 @@ class Line:
             elif match["gap"] is not None and (in_pairs or not depth):
                 gaps.append(match.span())
         return gaps
+
+
+def _check_syntax(source: str, answer: str, is_escaped: bool) -> None:
+    """Placeholders and tags among the words are not the format's, but some program reads them."""
+    wanted, found = syntax(source), syntax(answer)
+    before, after = collections.Counter(wanted), collections.Counter(found)
+    for text in before - after:
+        if answer.count(text) < before[text]:
+            raise Unusable(f"the translation lost {text}")
+    printf = [text for text in wanted if text.startswith("%")]
+    starts = ("{", "%") if is_escaped else ("{", "%", "<")
+    suspects = [text for text in after - before if text.startswith(starts)]
+    suspects += ["{", "}"] + ["%"] * bool(printf) + ["-->"] * (not is_escaped)
+    for text in suspects:
+        if answer.count(text) > source.count(text):
+            raise Unusable(f"the translation has a {text} that its source has not")
+    if list(filter(_UNNAMED.fullmatch, printf)) != list(filter(_UNNAMED.fullmatch, found)):
+        raise Unusable("the translation has changed the order of placeholders that have no names")

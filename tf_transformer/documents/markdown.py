@@ -21,6 +21,7 @@ from tf_transformer.documents.rewriting import Rewriter
 
 Rule = Callable[[StateInline, bool], bool]
 
+_BLANKS = " \t\n"  # To Markdown, other spaces are text.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\r?\n(?!\s*\n).*?^(?:\1|\.\.\.)\s*?$", re.S | re.M)
 # What site generators add to Markdown, and CommonMark takes for words.
@@ -60,27 +61,27 @@ def rewrite(source: str, rewriter: Rewriter) -> str:
         if token.type not in ("inline", "html_block") or not token.map or not token.content.strip():
             continue
         is_cell, first = parent.type in ("th_open", "td_open"), token.map[0]
-        written = token.content.strip().replace("|", "\\|" if is_cell else "|").split("\n")
+        written = token.content.strip(_BLANKS).replace("|", "\\|" if is_cell else "|").split("\n")
         if parent.type == "admonition_title_open" and f'"{token.content}"' not in lines[first]:
             continue  # The kind of admonition serves as its title.
         # The parser gives only the lines of a block. Its content ends each, except in a table.
         places = [
             (source.find if is_cell else source.rfind)(
-                line.strip(), max(done, starts[number]), starts[number + 1]
+                line.strip(_BLANKS), max(done, starts[number]), starts[number + 1]
             )
             for number, line in enumerate(written, first)
         ]
         if min(places) < 0:
             rewriter.warn(first + 1, "this text could not be located, so it is left untranslated.")
             continue
-        start, end = places[0], places[-1] + len(written[-1].strip())
+        start, end = places[0], places[-1] + len(written[-1].strip(_BLANKS))
         if (text := prose.translate(token, first + 1)) is None:
             text = source[start:end]
         elif is_cell:
             text = text.replace("\\|", "|").replace("|", "\\|")
         elif len(places) > 1:
             margin = source[starts[first + len(places) - 1] : places[-1]]
-            own = written[-1][: len(written[-1]) - len(written[-1].lstrip())]
+            own = written[-1][: len(written[-1]) - len(written[-1].lstrip(_BLANKS))]
             text = text.replace("\n", "\n" + margin.removesuffix(own * (token.type != "inline")))
         parts += [source[done:start], text]
         done = end
@@ -138,13 +139,15 @@ class _Prose:
 
     def translate(self, token: Token, line: int) -> str | None:
         """The block's new content, or None if it stays as it is."""
-        content = token.content.strip()
+        content = token.content.strip(_BLANKS)
         if token.type == "html_block":
             pieces = self._html.pieces(content, line)
             text = raw(self._rewriter.translate(pieces, line, tags.escape))
             return None if text == content else text
         with self._html.paragraph():
             pieces = self._rewriter.translate(self._pieces(token, line), line, _escape_specials)
+        if raw(pieces) == content:
+            return None
         # Escapes make a file hard to read, so they are added only if the structure needs them.
         source = self._rendered(content)
         for text in raw(pieces), _escaped(pieces):

@@ -122,7 +122,7 @@ def _source(entry: Any, numbers: list[int]) -> str:
 def _translated(source: str, name: str, rewriter: Rewriter) -> str | None:
     """A model cannot read "E&xit", so the mark is taken out and put back before the same letter."""
     shortcuts = list(_SHORTCUT.finditer(source)) if len(source) <= _LONGEST_LABEL else []
-    if len(shortcuts) != 1 or syntax(source.replace(shortcuts[0][1], "")):
+    if len(shortcuts) != 1 or syntax(source.replace(shortcuts[0][1], "")):  # It might land in "%s".
         return rewriter.translate_entry(message(source), name)
     mark, letter = shortcuts[0].groups()
     plain = source[: shortcuts[0].start(1)] + source[shortcuts[0].end(1) :]

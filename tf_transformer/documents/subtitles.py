@@ -13,15 +13,15 @@ from tf_transformer.documents import tags
 from tf_transformer.documents.pieces import Kind, Piece, ends_sentence, raw, words
 from tf_transformer.documents.rewriting import Rewriter
 
-_TIME = r"(\d+(?::\d\d?){1,2}(?:[,.:]\d{1,3})?)"
+_TIME = r"(\d{1,9}(?::\d\d?){1,2}(?:[,.:]\d{1,3})?)"
 _TIMES = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?!\S)")
-_BROKEN_CUE = re.compile(r"^\s*\d+:\d\d:\d*(?:[,.]\d*)?\s*(?:-|$)|\d\s*-->|-->\s*\d", re.M)
+_BROKEN_CUE = re.compile(r"^[ \t]*\d+:\d\d:\d*(?:[,.]\d*)?\s*(?:-|$)|\d\s*-->|-->\s*\d", re.M)
 _VTT_NOTE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)\b")
 _DIALOGUE = re.compile(r"^(Dialogue:(?:[^,\n]*,){9})?(.*)", re.M)
 _MARKUP = re.compile(r"(</?[a-zA-Z][^<>]*>|<[\d:.]+>|\{[^{}]*\}|\\h)")
 _SPEAKER = re.compile(r"(?:<[^<>]*>|\{[^{}]*\})*+\s*(?:[-–—]|>>|&gt;&gt;|[A-Z][A-Z ]+:)|<v[ .]")
 _DASH = re.compile(r"\s*(?:[-–—]|>>|&gt;&gt;)\s*")
-_ENCLOSED = re.compile(r"((?:\{[^{}]*\}|<[a-zA-Z][^<>]*>)+)([^<>]*)((?:</\w+>)+)")
+_ENCLOSED = re.compile(r"((?:\{[^{}]*\}|<[a-zA-Z][^<>]*>)++)([^<>]*)((?:</\w+>)+)")
 _ABBREVIATION = re.compile(r"\b[A-Z][a-z]{1,2}\.$")
 _MOST_CUES = 5  # That one sentence may span. Automatic captions have no stops at all.
 _LONGEST_PAUSE = 2  # Seconds between two cues of one sentence.
