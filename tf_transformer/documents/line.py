@@ -54,9 +54,9 @@ class Line:
 
     def pieces(self, answer: str, escape: Escape | None) -> list[Piece]:
         """The pieces that replace the text. A format without an `escape` takes no new tags."""
-        answer = clean(_NOT_IN_XML.sub("", answer))
-        if answer == (source := clean(self.text)):
-            return self.source
+        source, answer = clean(self.text), clean(_NOT_IN_XML.sub("", answer))
+        if _bare_words(answer) == _bare_words(source):
+            return self.source  # Words that have not changed keep their layout and their markup.
         self._check_markup(answer)
         _check_syntax(source, answer, is_escaped=escape is not None)
         write = self._writer(escape or str)
@@ -154,6 +154,10 @@ class Line:
             elif match["gap"] is not None and (in_pairs or not depth):
                 gaps.append(match.span())
         return gaps
+
+
+def _bare_words(line: str) -> list[str]:
+    return re.sub(r"</?\w[^<>]*>", "", line).split()
 
 
 def _check_syntax(source: str, answer: str, is_escaped: bool) -> None:
