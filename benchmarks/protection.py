@@ -1,12 +1,14 @@
-"""What protecting text gains and costs, beside the bare model.
+"""What protection gains and costs, beside the bare model.
 
+    python benchmarks/protection.py ntrex
     python benchmarks/protection.py MODEL [everyday | news | speed ...] [--data=DATA] [--validation]
 
-The model translates English to German. `TF_TRANSFORMER_DATA` holds `tatoeba/` and `wmt14-sample/`.
+`TF_TRANSFORMER_DATA` holds `ntrex/`, `tatoeba/` and `wmt14-sample/`. MODEL is English to German.
 
+ntrex     how often we change a professional translation that is given as the model's answer
 everyday  BLEU on Tatoeba, or on --data, as it is and as users also send it
-news      BLEU on newstest2014's sentences with digits, and how many keep every number or warn
-speed     CPU time for sentences with nothing to protect, in turns
+news      BLEU on newstest2014, and how many of its sentences with digits keep them or warn
+speed     CPU time for every fifteenth sentence of newstest2014, in turns
 """
 
 import argparse
@@ -20,11 +22,57 @@ from pathlib import Path
 
 from reporting import print_header, print_row
 
-from tf_transformer import Corpus, Translator
+from tf_transformer import Corpus, TransformerConfig, Translator, Vocabulary
 from tf_transformer.evaluation.scores import score
+from tf_transformer.formats.engine import Engine, Hypothesis, Languages
+from tf_transformer.text.lines import read_lines
 
-SMALL_NUMBERS = "null ein|erst zwei drei|dritt vier fünf sechs sieb acht neun zehn elf zwölf"
-TURNS = 7
+ROOT = Path(os.environ.get("TF_TRANSFORMER_DATA", "."))
+NTREX_LANGUAGES = ("ar", "de", "fr", "hi", "ja", "ru", "th", "zh")
+UNITS = "null ein|erst zwei|beid drei|dritt vier fünf sech sieb acht neun zehn elf zwölf"
+TENS = "zehn zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig neunzig"
+TURNS = 3
+
+
+class Professional(Engine):
+    """Gives `answer`, whatever it is asked."""
+
+    answer = ""
+
+    def __init__(self, vocabulary, languages):
+        self.vocabulary, self.languages = vocabulary, Languages(*languages)
+        self.config = TransformerConfig.tiny(vocab_size=len(vocabulary), max_length=1024)
+
+    def translate(self, sentences, decoding):
+        return [[Hypothesis(self.answer, -1.0, False)] for _ in sentences]
+
+    def score(self, sources, targets):
+        return [-1.0] * len(sources)
+
+
+def answered(vocabulary, languages, sources, answers):
+    """What `Translator` makes of each of the answers."""
+    translator = Translator.from_engine(Professional(vocabulary, languages))
+    for source, translator.engine.answer in zip(sources, answers, strict=True):
+        yield translator.hypotheses([source], split_sentences=False)[0][0]
+
+
+def read_ntrex(language):
+    return list(read_lines(ROOT / "ntrex" / f"news.{language}.gz"))
+
+
+def ntrex():
+    print_header("Direction", "Changed", "Changed silently", "Warned")
+    for language in NTREX_LANGUAGES:
+        texts = {"en": read_ntrex("en"), language: read_ntrex(language)}
+        vocabulary = Vocabulary.train(zip(*texts.values(), strict=True), size=6000)
+        for direction in (("en", language), (language, "en")):
+            sources, answers = map(texts.get, direction)
+            found = answered(vocabulary, direction, sources, answers)
+            rows = [(a.text != b, bool(a.warnings)) for a, b in zip(found, answers, strict=True)]
+            changed, warned = map(sum, zip(*rows, strict=True))
+            counts = changed, rows.count((True, False)), warned
+            print_row(" to ".join(direction), *(f"{count / len(rows):.2%}" for count in counts))
 
 
 def both_ways(translator, sources):
@@ -39,16 +87,29 @@ def bleu(found, references, **options):
     return f"{score([one.text for one in found], [list(references)], **options).bleu:.2f}"
 
 
+def in_german(value):
+    """A pattern for how the word for a number begins, up to 99 and for whole hundreds."""
+    unit = rf"({UNITS.split()[value if value < 13 else value % 10]})(s|en)?"
+    if value < 13:
+        return unit
+    if value < 100:
+        return f"{unit}(und)?" * bool(value % 10) + TENS.split()[value // 10 - 1]
+    return f"({in_german(value // 100)})?hundert" if value % 100 == 0 and value < 1000 else "(?!)"
+
+
 def keeps_numbers(source, translation):
-    """By a rule of its own: all digits are there, in their runs, whatever separates thousands."""
+    """By a rule of its own: each run of digits is there, or is a German word or a 24-hour time."""
 
     def runs(text):
-        return collections.Counter(re.findall(r"\d+", re.sub(r"(?<=\d)[.,](?=\d{3}\b)", "", text)))
+        text = re.sub(r"(?<=\d)[.,](?=\d{3}\b)|[.:]00\b", "", text)
+        return collections.Counter(map(int, re.findall(r"\d+", text)))
 
-    spaceless = re.sub(r"(?<=\d)\s(?=\d{3}\b)", "", translation)
-    lost = runs(source) - (runs(translation) | runs(spaceless))
-    words = dict(enumerate(SMALL_NUMBERS.split()))
-    return all(re.search(rf"(?i)\b({words.get(int(run), '(?!)')})", translation) for run in lost)
+    written = runs(translation) | runs(re.sub(r"(?<=\d)\s(?=\d{3}\b)", "", translation))
+    return all(
+        re.search(rf"(?i)\b{in_german(value)}", translation)
+        or (value + 12 in written and re.search(r"(?i)\d ?p\.?m\b", source))
+        for value in runs(source) - written
+    )
 
 
 def everyday(translator, pairs):
@@ -67,32 +128,39 @@ def everyday(translator, pairs):
     ]:
         ways = both_ways(translator, texts)
         print_row(name, *(bleu(found, wanted, lowercase=lowercase) for found in ways))
+    markup(translator, pairs)
 
-    chance = random.Random(0)
-    for name, pattern, draw in [
-        ("other numbers", r"(?i)\b(two|three|four)\b", lambda: str(chance.randrange(13, 1000))),
-        ("placeholders", r"\b(Tom|ball|park)\b", lambda: chance.choice(["%s", "{0}", "{name}"])),
-    ]:
-        cases = [(source, draw()) for source in sources if re.search(pattern, source)]
-        texts = [re.sub(pattern, new, source, count=1) for source, new in cases]
-        kept = [
-            sum(
-                len(re.findall(rf"(?<!\d){re.escape(new)}(?!\d)", one.text)) == 1
-                for one, (_, new) in zip(found, cases, strict=True)
-            )
-            for found in both_ways(translator, texts)
-        ]
+
+def markup(translator, pairs):
+    """Puts a placeholder in the place of a word that both sides have once, and tags around it."""
+    chance, cases = random.Random(0), []
+    for pair in pairs:
+        ours, theirs = (re.findall(r"\w+", side.lower()) for side in pair)
+        if shared := [w for w in ours if len(w) > 3 and ours.count(w) == theirs.count(w) == 1]:
+            cases.append((pair, rf"(?i)\b({chance.choice(shared)})\b"))
+    for name, forms in (("placeholders", ["%s", "{0}", "{name}"]), ("tags", [r"<b>\1</b>"])):
+        drawn = [(pair, word, chance.choice(forms)) for pair, word in cases]
+        sources, references = ([re.sub(w, new, pair[n]) for pair, w, new in drawn] for n in (0, 1))
+        ways = both_ways(translator, sources)
+        spans = [re.findall(r"%s|\{\w+\}|</?b>", source) for source in sources]
+        kept = (
+            sum(all(one.text.count(s) == 1 for s in its) for one, its in zip(w, spans, strict=True))
+            for w in ways
+        )
         print_row(f"{name} kept, of {len(cases)}", *kept)
+        print_row(f"BLEU with {name}", *(bleu(found, references) for found in ways))
 
 
 def news(translator, pairs):
-    sources, references = zip(*(pair for pair in pairs if re.search(r"\d", pair[0])), strict=True)
+    sources, references = zip(*pairs, strict=True)
     ways = both_ways(translator, sources)
+    print_row("news, BLEU", *(bleu(found, references) for found in ways))
+    places = [place for place, source in enumerate(sources) if re.search(r"\d", source)]
+    sources, references, *ways = (
+        [side[n] for n in places] for side in (sources, references, *ways)
+    )
     rows = [
-        [
-            (keeps_numbers(s, one.text), bool(one.warnings))
-            for s, one in zip(sources, w, strict=True)
-        ]
+        [(keeps_numbers(s, t.text), bool(t.warnings)) for s, t in zip(sources, w, strict=True)]
         for w in ways
     ]
     print_row("news with digits, BLEU", *(bleu(found, references) for found in ways))
@@ -102,25 +170,13 @@ def news(translator, pairs):
 
 
 def speed(translator, pairs):
-    sources = [source for source, _ in pairs if re.fullmatch(r"[A-Z][A-Za-z ,']+[.?!]", source)]
-    seconds, outside = {False: [], True: []}, {False: [], True: []}
-    search, searches = translator.engine.translate, []
-
-    def timed(*arguments):
-        start, found = time.process_time(), search(*arguments)
-        searches.append(time.process_time() - start)
-        return found
-
-    translator.engine.translate = timed
+    sources, seconds = [source for source, _ in pairs[::15]], {False: [], True: []}
     for turn in range(2 * TURNS):
         protect = turn % 4 in (1, 2)
-        searches.clear()
         start = time.process_time()
         translator.translate(sources, protect=protect)
         seconds[protect].append(time.process_time() - start)
-        outside[protect].append(seconds[protect][-1] - sum(searches))
     print_row(f"least CPU seconds for {len(sources)}", *(f"{min(s):.2f}" for s in seconds.values()))
-    print_row("outside the engine", *(f"{min(s):.2f}" for s in outside.values()))
 
 
 def main():
@@ -132,13 +188,15 @@ def main():
     parser.add_argument("--validation", action="store_true", help="Tatoeba's, and newstest2013")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    root = Path(os.environ["TF_TRANSFORMER_DATA"])
-    tatoeba = root / "tatoeba" / ("dev.tsv" if arguments.validation else "test.tsv")
-    stem = root / "wmt14-sample" / f"newstest{2013 if arguments.validation else 2014}"
+    if arguments.model == "ntrex":
+        ntrex()
+        return
+    tatoeba = ROOT / "tatoeba" / ("dev.tsv" if arguments.validation else "test.tsv")
+    stem = ROOT / "wmt14-sample" / f"newstest{2013 if arguments.validation else 2014}"
     translator = Translator.load(arguments.model, "de")
     print_header(arguments.model, "`--noprotect`", "Protected")
     for name in arguments.tests or tests:
-        data = f"{stem}.en,{stem}.de" if name == "news" else arguments.data or tatoeba
+        data = arguments.data or tatoeba if name == "everyday" else f"{stem}.en,{stem}.de"
         tests[name](translator, list(Corpus.load(data)))
 
 

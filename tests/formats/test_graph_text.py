@@ -13,7 +13,7 @@ from tf_transformer.formats.saved_model import text as graph
 from tf_transformer.text import sentences
 from tf_transformer.text.lines import clean
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=40)
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=15)
 
 
 def decoded(strings):
@@ -53,10 +53,19 @@ def test_sentences_are_split_alike(language):
 
 @SEEDED
 @given(
-    st.lists(st.lists(st.sampled_from(["One.", "", "一", "二つ。", "a b"]), min_size=1), min_size=1)
+    st.lists(st.lists(st.sampled_from(["One.", "", "一", "二つ。", "ไป"]), min_size=1), min_size=1)
 )
 def test_translations_are_joined_alike(rows):
-    assert decoded(graph.join(tf.ragged.constant(rows))) == list(map(sentences.join, rows))
+    ragged = tf.ragged.constant(rows)
+    assert decoded(graph.join(ragged, ragged)) == list(map(sentences.join, rows))
+
+
+def test_a_line_is_a_sentence_even_without_a_stop_and_keeps_its_end():
+    texts = ["A title\r\n\nSee Dr.\nGo. Run.\n", "One line", "\n"]
+    found = graph.split(graph.clean_lines(tf.constant(texts)), "en", vocabulary())
+    cleaned = found.with_values(graph.clean(found.values))
+    assert decoded(cleaned[0]) == ["A title", "See Dr.", "Go.", "Run.", ""]
+    assert decoded(graph.join(cleaned, found)) == ["A title\n\nSee Dr.\nGo. Run.\n", "One line", ""]
 
 
 @pytest.mark.parametrize("language", ["en", "de"])

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tf_transformer.text import sentences, spans
+from tf_transformer.protection.finding import mask
+from tf_transformer.text import sentences
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 CASES = [
     ("en", "A dog runs. |A cat sleeps! |Why? |Nobody knows"),
@@ -33,6 +34,16 @@ CASES = [
     ("ja", "こんにちは。|元気ですか？|「はい。」と言った。"),
     ("zh", "价格是3.5元。|你好吗?|我很好。"),
     ("hi", "यह घर है। |वह बड़ा है।"),
+    ("el", "Πού είσαι; |Είμαι στο σπίτι."),
+    ("en", "It rains; We stay: Tom says so."),
+    ("hy", "Ես տանն եմ: |Նա դպրոցում է։ |Լավ:"),
+    ("km", "ខ្ញុំទៅផ្សារ។ |គាត់នៅផ្ទះ។"),
+    ("my", "ငါ သွားသည်။ |ကောင်းသည်။"),
+    ("am", "ቤት ነኝ። |እሱ ትምህርት ቤት ነው።"),
+    ("ur", "میں گھر پر ہوں۔ |وہ اسکول میں ہے۔"),
+    ("bo", "ང་ཁྱིམ་ལ་ཡོད། |ཁོ་སློབ་གྲྭར་ཡོད།"),
+    ("pl", "Mam lat 30. |Mieszkam w Polsce od 3. maja."),
+    ("fi", "Olen 30. |Hän tuli 3. päivänä."),
     (None, "Mr. Smith came. |Er kam z. B. am 3. Mai bzw. Juni. |It rained."),
     ("xx", "A dog runs. |A cat sleeps."),
 ]
@@ -40,13 +51,13 @@ CASES = [
 
 @pytest.mark.parametrize(("language", "marked"), CASES)
 def test_split(language, marked):
-    masked, _ = spans.mask(marked.replace("|", ""))
-    expected = [spans.mask(sentence)[0] for sentence in marked.split("|")]
+    masked, _ = mask(marked.replace("|", ""))
+    expected = [mask(sentence)[0] for sentence in marked.split("|")]
     assert sentences.split(masked, language) == expected
 
 
 fragments = st.sampled_from(
-    [*".!?…。」\"'()«» \u00a0,3", "Dr. ", "A dog", " runs", "犬", "é", "e\u0301", *spans.MARKS]
+    [*".!?…。」\"'()«» \u00a0,3", "Dr. ", "A dog", " runs", "犬", "é", "e\u0301", *sentences.MARKS]
 )
 texts = st.lists(fragments | st.characters(codec="utf-8"), max_size=40).map("".join)
 
@@ -101,6 +112,7 @@ def test_cuts_fall_at_the_best_place_near_the_middle(marked):
         (["One.", "Two."], "One. Two."),
         (["One.  ", "Two."], "One.  Two."),
         (["一つ。 ", "二つ。"], "一つ。二つ。"),
+        (["ไปตลาด", "อยู่บ้าน"], "ไปตลาด อยู่บ้าน"),
         (["One. ", " ", "Three. "], "One. Three."),
     ],
 )

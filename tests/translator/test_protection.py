@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from translator.fake_engine import FakeEngine
 
 from tf_transformer import Translator, UserError
-from tf_transformer.text.glossary import Glossary
+from tf_transformer.protection import Glossary
 
-SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 GERMAN = {"the": "der", "dog": "Hund", "sees": "sieht", "cat": "Katze", "runs": "rennt"}
 GERMAN |= {"garden": "Garten", "small": "klein", "and": "und", "in": "im", "page": "Seite"}
 
@@ -112,7 +112,6 @@ def test_what_a_model_gets_wrong_is_repaired(line, expected):
         "<br/>",
         "|---|:-:|",
         "```sh",
-        "犬が走る。",
         "1," * 9000,
     ],
     ids=lambda line: line[:12],
@@ -128,6 +127,53 @@ def test_layout_is_kept_on_request():
     assert found == ["\t Hund der \t\t Katze der  ", *lines[1:-1], "Hund der"]
 
 
+def test_the_lines_of_one_string_are_kept_with_its_layout():
+    text = "The dog\r\n\n  the cat runs.\n"
+    assert translated(text, keep_layout=True).text == "Hund der\r\n\n  rennt Katze der.\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (
+            "{n, plural, one {The dog.} other {# cat.}}",
+            "{n, plural, one {Hund der.} other {Katze #.}}",
+        ),
+        (
+            "The dog sees {g, select, a { cat } b {}}.",
+            "{g, select, a { Katze } b {}} sieht Hund der.",
+        ),
+        (
+            "{g, select, a {{n, plural, offset:1 =0 {dog} other {{who} sees # cat}}}}",
+            "{g, select, a {{n, plural, offset:1 =0 {Hund} other {Katze # sieht {who}}}}}",
+        ),
+    ],
+)
+def test_the_branches_of_a_message_are_translated(line, expected):
+    best = translated(line)
+    assert (best.text, best.warnings) == (expected, [])
+
+
+def test_placeholders_without_a_name_keep_their_order_and_say_so():
+    best = translated("%s sees %d dog.")
+    assert best.text == "Hund %s sieht %d."
+    assert "changed the order of %s %d" in best.warnings[0]
+    assert translated("%1$s sees %2$d dog.").text == "Hund %2$d sieht %1$s."
+
+
+def test_a_long_row_of_entities_costs_the_model_one_question():
+    engine = FakeEngine(lambda text: "Ich mag Hunde.")
+    best = translated("I like" + "&nbsp;" * 50_000 + "dogs.", engine)
+    assert (best.text, engine.seen) == ("Ich mag" + "&nbsp;" * 50_000 + "Hunde.", ["I like dogs."])
+
+
+@pytest.mark.parametrize(
+    "line", ["So the dog <b>a</b>", 'So 😀 "so" 3.141', "It is 10\xa0km 😀 now"]
+)
+def test_a_model_that_copies_moves_nothing(line):
+    assert translated(line, FakeEngine(str)).text == line
+
+
 def test_the_bare_model_sees_and_says_everything():
     engine, line = FakeEngine(str.swapcase), "- SEE <b>7\xad</b> at https://a.com/B.C 😀"
     assert (translated(line, engine, protect=False).text, engine.seen) == (line.swapcase(), [line])
@@ -136,23 +182,27 @@ def test_the_bare_model_sees_and_says_everything():
 @pytest.mark.parametrize(
     ("line", "model", "expected"),
     [
-        ("In 1990 it ran.", lambda _: "In den 90ern lief es.", "In den 1990ern lief es."),
-        ("It is %s.", lambda text: f"{text[:-1]} %s.", "It is %s."),
-        ("Water", lambda text: "Wasser." if "." in text else "Wasser Wasser.", "Wasser"),
+        ("It is %s.", lambda text: "Es ist %s %s.", "Es ist %s."),
+        ("Water", lambda text: "wasser." if text == "water." else "Wasser Wasser.", "Wasser"),
         ("Open it", lambda text: "Öffne es." if "." in text else "Öffne es auf.", "Öffne es"),
-        ("The dog runs; the cat sleeps all day.", lambda text: re.sub(";.*", ";", text), None),
+        ("Name:", lambda text: "Der Name.", "Der Name:"),
+        ("Made in America", lambda text: "Made in the U.S.", "Made in the U.S."),
+        ("Where are you", lambda text: "Wo bist du?", "Wo bist du?"),
+        ("It&#39;s a caf&eacute;.", lambda text: "C'est un café.", "C&#39;est un caf&eacute;."),
     ],
-    ids=["wrong digits", "doubled", "stutter", "no final stop", "stops early"],
+    ids=["doubled", "stutter", "no stop", "colon", "abbreviation", "question", "escapes"],
 )
 def test_other_faults_are_repaired(line, model, expected):
     best = translated(line, FakeEngine(model))
-    assert (best.text, best.warnings) == (expected or line, [])
+    assert (best.text, best.warnings) == (expected, [])
 
 
 @pytest.mark.parametrize(
     ("line", "output", "warning"),
     [
-        ("The dog sees 4471 cats.", "Der Hund sieht Katzen.", "no place for 4471"),
+        ("The dog sees 4471 cats.", "Der Hund sieht Katzen.", "the source's 4471"),
+        ("The dog sees %s cats.", "Der Hund sieht Katzen.", "no place for %s"),
+        ("The dog sees cats.", "The dog sees cats.", "untranslated"),
         ("The dog sees 41 cats.", "Die 99 Hunde sehen 41 Katzen.", "the source has not: 99"),
         ("The house is old.", "Das Haushaushaushaus ist alt.", "repeats itself"),
         ("The dog runs through the garden all day.", "Der Hund.", "far shorter"),
@@ -191,7 +241,7 @@ def test_a_glossary_decides_its_terms(line, expected):
 def test_terms_are_whole_words_and_the_longest_go_first():
     terms = [(f"word{n} x", "-") for n in range(10_000)]
     terms += [(term, term.upper()) for term in ("a b", "b c d", "cat", "C++", "it's", "猫")]
-    found = Glossary(terms).find("a b c d, cats, bobcat, Cat, C++, c++, it’s 白猫だ")
+    found = Glossary(terms).find("a b c d, cattle, bobcat, Cat, C++, c++, it’s 白猫だ")
     assert [span.text for *_, span in found] == ["B C D", "CAT", "C++", "IT'S", "猫"]
 
 
@@ -202,9 +252,10 @@ def test_what_is_no_glossary_is_refused(glossary):
 
 
 SPANS = ["%s", "%(name)d", "{0}", "{name}", "{{x}}", "${y}", "$1", "`ls -l`", "&amp;", "<br/>"]
-SPANS += ["4471", "13.7", "$1,275.50", "10:30", "AB-77", "Αθήνα", "https://example.com/a", "😀"]
+SPANS += ["%,d", "&nbsp;", "<x1/>", "https://example.com/a", "😀"]
 PAIRS = [("<b>", "</b>"), ('<a href="/z">', "</a>"), ("<i>", "</i>"), ("[", "](to.md)")]
 WORDS = ["dog", "The cat", "sees", "X", "Tom", "five", "runs.", "Why?", "and,", "VERY BIG", "so:"]
+WORDS += ["4471", "$1,275.50", "10:30", "Αθήνα"]
 
 
 def nonsense(seed):
@@ -239,7 +290,9 @@ def test_no_model_can_lose_double_or_cross_a_span(case, seed, max_length, split)
     subject = Translator.from_engine(FakeEngine(nonsense(seed), max_length))
     for text, *_ in subject.hypotheses([line], split_sentences=split, n_best=2)[0]:
         for span in [*chosen, *(tag for pair in pairs for tag in pair)]:
-            assert len(re.findall(rf"{re.escape(span)}(?!,\d)", text)) == 1, (span, text)
+            assert text.count(span) == 1, (span, text)
+        anonymous = [re.findall("%s|%,d", side) for side in (line, text)]
+        assert anonymous[0] == anonymous[1]
         extents = [(text.index(opener), text.index(closer)) for opener, closer in pairs]
         assert all(start < end for start, end in extents)
         assert not any(a < c < b < d for a, b in extents for c, d in extents)

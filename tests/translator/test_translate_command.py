@@ -94,7 +94,7 @@ def test_layout_glossary_and_protection_are_flags(engine, capsys):
     assert capsys.readouterr().out.splitlines() == [
         "- A DOG %s RUNS",
         "  - A DOG\t%s RUNS  ",
-        "- A Wauwau %s RUNS",
+        "- A WAUWAU %s RUNS",
         "- A DOG %S RUNS",
     ]
 

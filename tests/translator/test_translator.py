@@ -8,8 +8,9 @@ from translator.fake_engine import FakeEngine
 
 from tf_transformer import Translator, UserError
 from tf_transformer.config import DecodingConfig, TransformerConfig
+from tf_transformer.protection.finding import mask
 from tf_transformer.text.lines import LINE_LIMIT, clean
-from tf_transformer.text.spans import mask, without_invisible
+from tf_transformer.text.scripts import without_invisible
 from tf_transformer.text.vocabulary import Vocabulary
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=60)
@@ -254,7 +255,7 @@ def test_no_model_can_lose_or_alter_a_span(words, model, max_length, split):
     for span in SPANS:
         assert [one.text.count(span) for one in found] == [words.count(span)] * len(found)
     # Nothing may cling to an address, either, which would make it another one.
-    addresses = sorted(span.text for span in mask(found[0].text)[1] if span.kind == "address")
+    addresses = sorted(span.text for span in mask(found[0].text)[1] if "example" in span.text)
     assert [span.strip("()") for span in addresses] == sorted(w for w in words if "example" in w)
 
 

@@ -9,18 +9,31 @@ import regex
 import sentencex
 
 from tf_transformer.text.languages import base
-from tf_transformer.text.spans import ASIDE, CLOSE, OPEN, WORD, is_unspaced
+from tf_transformer.text.scripts import is_unspaced, is_wide
+
+# In a masked line, each placeholder, tag or the like is one of these marks, by its role. Unicode
+# reserves these characters for a program's own use.
+WORD = "\ufdd0"  # It has a part in its sentence, as a name or a number has.
+ASIDE = "\ufdd1"  # It has none.
+OPEN, CLOSE = "\ufdd2", "\ufdd3"  # They enclose some words.
+BREAK = "\ufdd4"  # No sentence runs across it.
+MARKS = WORD + ASIDE + OPEN + CLOSE + BREAK
+
+# Greek asks with a semicolon, and Armenian is often typed with a colon for its stop.
+OWN_STOPS = {"el": ";", "hy": ":", "bo": "།", "dz": "།"}
 
 _CONTEXT = 48  # Characters on each side that decide whether a full stop ends a sentence.
 _QUOTES = r"\"'“”„‘’‚«»‹›()\[\]「」『』（）"
 _CANDIDATE = regex.compile(
-    rf"""(?P<stop>[\p{{Sentence_Terminal}}…]++)
+    rf"""(?P<stop>[\p{{Sentence_Terminal}}…]++|[{"".join(OWN_STOPS.values())}])
     {CLOSE}*+ (?P<closers>[\"'“”‘’«»‹›)\]」』）]*+ (?:\ »(?!\w))?+)
     (?:\s*+[{ASIDE}{CLOSE}])*+
     (?P<gap>\s*+)""",
     regex.VERBOSE,
 )
-_WIDE_STOPS = "。！？｡"
+# Other stops, such as "。" and "។", have no use but to end a sentence.
+_DOUBTFUL_STOPS = ".!?…．၊؟"
+_FULL_STOP = regex.compile(r"(?r)(?<![.!?])[\p{Sentence_Terminal}--[?？؟]]", regex.V1)
 _ENCLOSING = regex.compile(rf"(?<!\w)[{_QUOTES}]++|[{_QUOTES}]++(?!\w)|[{ASIDE}{OPEN}{CLOSE}]")
 _CONTINUATION = regex.compile(r"[\p{Ll}\p{Hiragana},;:、，]")
 _SPEAKER = regex.compile(r"\p{Lu}\w*+(?: \w++){1,2}[.,]")  # "Why?" Tom asked.
@@ -33,9 +46,10 @@ _FIRST_WORD = regex.compile(
 ALSO_WORDS = "me|[Nn]o|OK|[Oo]k|ill|may|miss|art|con|ore|ark|rep|reps|mich"
 _ALSO_A_WORD = regex.compile(rf"(?r)(?<![\w.])(?:{ALSO_WORDS})\.")
 
-# These write "3." for "third". After it, only a word like these shows that a sentence has begun.
+# These write "3." for "third", so no sentence ends there before a small letter.
 _ORDINAL_LANGUAGE = regex.compile("bs|cs|da|de|et|eu|fi|fo|hr|hu|is|lb|lv|nb|nn|no|pl|sk|sl|sr|tr")
 _ORDINAL = regex.compile(r"(?r)(?<![\w.,:])(?:\d{1,3}|[IVX]{1,5})\.")
+# German nouns have capitals too, so there only a word like these shows that a sentence has begun.
 OPENER = regex.compile(
     r"(?:Ich|Du|Er|Sie|Es|Wir|Ihr|Man|Der|Die|Das|De[mn]|Dies\w*|Ein|Eine[mnrs]?|Mein\w?|Sein\w?"
     r"|Und|Aber|Doch|Auch|Dann|Da|Danach|Damit|Dabei|Im|In|Am|An|Auf|Bei|Mit|Nach|Für|So|Wenn|Als"
@@ -68,6 +82,17 @@ def split(text: str, language: str | None = None) -> list[str]:
     return [*sentences, text[start:]]
 
 
+def final_stop(text: str, language: str | None) -> str:
+    """The stop that ends `text`, unless it is a question mark or ends an abbreviation."""
+    stop = _FULL_STOP.match(text)
+    return stop[0] if stop and split(f"{text} Then", language)[-1] == "Then" else ""
+
+
+def writes_full_stops(language: str | None) -> bool:
+    """Thai and Lao end a sentence with a space alone."""
+    return not language or base(language) not in ("th", "lo")
+
+
 def writes_ordinals_with_a_stop(language: str | None) -> bool:
     return bool(language and _ORDINAL_LANGUAGE.fullmatch(base(language)))
 
@@ -78,7 +103,9 @@ def _ends_sentence(text: str, start: int, match: regex.Match, languages: list[st
     right = text[match.end() : match.end() + _CONTEXT]
     if match["closers"] and _CONTINUATION.match(right):
         return False
-    if stop[-1] in _WIDE_STOPS:
+    if stop in OWN_STOPS.values():
+        return stop == OWN_STOPS.get(languages[0]) and bool(match["gap"])
+    if stop[-1] not in _DOUBTFUL_STOPS:
         return True
     if not match["gap"]:
         if is_unspaced(right[0]):
@@ -91,7 +118,8 @@ def _ends_sentence(text: str, start: int, match: regex.Match, languages: list[st
         return False
     if "en" in languages and _ALSO_A_WORD.match(left) and _FIRST_WORD.match(right):
         return True
-    if any(map(_ORDINAL_LANGUAGE.fullmatch, languages)) and _ORDINAL.match(left):
+    may_be_ordinal = any(map(_ORDINAL_LANGUAGE.fullmatch, languages)) and _ORDINAL.match(left)
+    if may_be_ordinal and ("de" in languages or right[0].islower()):
         return bool(OPENER.match(right))
     # sentencex never splits inside quotes or brackets, where a model would drop sentences just the
     # same. So it is asked about one stop at a time, without them. That also keeps time linear.
@@ -128,7 +156,7 @@ def middle(text: str) -> int:
 def join(translations: Iterable[str]) -> str:
     """One line from translated sentences, each followed by the white space that its source was.
 
-    A plain space, or none, follows the output's script: Japanese gets none and English gets one.
+    A plain space, or none, follows the output's script: Japanese gets none, English and Thai one.
     """
     parts: list[str] = []
     gap = ""
@@ -136,7 +164,7 @@ def join(translations: Iterable[str]) -> str:
         if not (text := translation.rstrip()):
             continue
         if parts and gap in ("", " "):
-            gap = "" if is_unspaced(parts[-1][-1]) and is_unspaced(text[0]) else " "
+            gap = "" if is_wide(parts[-1][-1]) and is_wide(text[0]) else " "
         parts += [gap, text]
         gap = translation[len(text) :]
     return "".join(parts)

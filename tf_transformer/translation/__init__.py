@@ -1,3 +1,1 @@
-"""From lines to their translations, over any engine: find the spans, let the model try, check, and
-repair what failed.
-"""
+"""From lines to their translations, over any engine: split into sentences, batch, join and warn."""

@@ -4,42 +4,26 @@ import functools
 import heapq
 import logging
 import math
-import os
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tf_transformer.errors import UserError
-from tf_transformer.files import PathLike
 from tf_transformer.formats.engine import Engine, Hypothesis, Languages
-from tf_transformer.text import languages, sentences, unknown
-from tf_transformer.text.glossary import Glossary
+from tf_transformer.protection import familiarity, messages, protector
+from tf_transformer.protection.asking import Asking, Fault, Output, Search
+from tf_transformer.protection.glossary import Glossary, Terms
+from tf_transformer.protection.sentence import Sentence
+from tf_transformer.text import sentences, unknown
 from tf_transformer.text.lines import LINE_LIMIT, clean
-from tf_transformer.text.protected import Sentence
-from tf_transformer.text.segments import Line, Segmenter
-from tf_transformer.translation import asking, batches, repair
-from tf_transformer.translation.asking import Output
+from tf_transformer.translation import batches, faults
 from tf_transformer.translation.batches import BATCH_SIZE
-from tf_transformer.translation.repair import Fault, Translated
-
-Terms = PathLike | Mapping[str, str] | Iterable[Sequence[str]]
+from tf_transformer.translation.rounds import in_rounds
+from tf_transformer.translation.segments import Line, Segmenter
 
 _WARNINGS_OF_A_KIND = 5
-_NOTHING = Output("", -math.inf, False)  # For a search in which every score was NaN.
-_MESSAGES = {
-    "tag": "it does not begin with one of the model's tags, such as {detail}.",
-    "cut": "a sentence has more than the model's {limit} pieces, so it was translated in parts.",
-    "nothing": "the model gave no text for a sentence.",
-    "truncated": "the translation hit its length cap, so it is unfinished or repeats itself. "
-    "extra_length raises the cap{positions}; no_repeat_ngram_size stops repeats.",
-    "loop": "the translation repeats itself; no_repeat_ngram_size stops repeats.",
-    "short": "the translation is far shorter than its source, so something may be missing.",
-    "guessed": "the model found no place for {detail}, so its place is a guess.",
-    "invented": "the translation has a number that the source has not: {detail}.",
-    "lost": "the model's vocabulary lacks {detail}, so that is missing from the translation.",
-    "unspelled": "the translation is missing a character that the model cannot write.",
-    "unscored": "no score, as a side has more than the model's {limit} pieces.",
-}
+# For a source that the model cannot take, or a search in which every score was NaN.
+_NOTHING = Output("", -math.inf, faults=(Fault("nothing"),))
 
 _logger = logging.getLogger("tf_transformer.translator")  # The name by which users know it.
 
@@ -69,7 +53,8 @@ class Job:
     """Translates or scores a text, whole or a few lines at a time.
 
     From call to call it counts lines, for its messages, and moves its random seed on. A `quiet`
-    job logs nothing: its warnings are only in the translations.
+    job logs nothing: its warnings are only in the translations. Another job may take this
+    one's `glossary`, so that it is read only once.
     """
 
     def __init__(
@@ -98,21 +83,16 @@ class Job:
         self._protect = protect
         self._quiet = quiet
         self._limit = engine.config.max_length - 1
-        source, target = source_lang or engine.languages.source, engine.languages.target
-        self._languages = Languages(*(one and languages.base(one) for one in (source, target)))
-        # A sentence is counted with the default prefix, and its line may ask for a longer one.
-        vocabulary = engine.vocabulary
-        prefixes = (vocabulary.prefixes.default, *vocabulary.tags)
-        lengths = [len(vocabulary.prefix_ids(prefix)) for prefix in prefixes]
-        self._tags_needed = frozenset() if vocabulary.prefixes.default else vocabulary.tags
+        self._familiar = familiarity.of(engine.vocabulary)
+        direction = Languages(source_lang or engine.languages.source, engine.languages.target)
+        self.glossary = None if glossary is None else Glossary.load(glossary, direction)
         self._segment = Segmenter(
-            vocabulary,
-            self._limit - (max(lengths) - lengths[0]),
-            language=source,
+            engine,
+            source_lang,
             split=split_sentences,
             protect=protect,
             keep_layout=keep_layout,
-            glossary=None if glossary is None else _glossary(glossary, Languages(source, target)),
+            glossary=self.glossary,
         )
         self._seeds = random.Random(self.decoding.seed)
         self._lines_done = 0
@@ -121,18 +101,13 @@ class Job:
 
     def translate(self, lines: Iterable[str]) -> list[list[Translation]]:
         """The hypotheses of the text's next lines."""
-        divided = [self._segment(line) for line in _checked(lines, "lines")]
-        tasks = [
-            (line.tag, self._task(sentence, line.tag))
-            for line in divided
-            for cell in line.cells
-            for sentence, _ in cell
-        ]
-        translated = iter(asking.in_rounds(tasks, self._search, self._score))
-        return [
-            self._combine(line, [next(translated) for cell in line.cells for _ in cell])
-            for line in divided
-        ]
+        results = []
+        for found in self._translate([self._segment(line) for line in _checked(lines, "lines")]):
+            warnings = [faults.messages(one.faults, self._engine.config) for one in found]
+            self._report(warnings[0])
+            both = zip(found, warnings, strict=True)
+            results.append([Translation(*one[:3], its.values()) for one, its in both])
+        return results
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float | None]:
         """The log-probabilities of the text's next pairs."""
@@ -146,14 +121,44 @@ class Job:
         scores = self._score(pairs)
         for pair, score in zip(pairs, scores, strict=True):
             is_too_long = score is None and max(self._counts(pair)) > self._limit
-            self._report([Fault("unscored")] * is_too_long)
+            self._report(faults.messages([Fault("unscored")] * is_too_long, self._engine.config))
         return scores
 
-    def _task(self, sentence: Sentence, tag: str) -> asking.Asking[list[Translated]]:
-        if not self._protect:
-            return repair.bare(sentence)
-        known = self._languages._replace(target=None) if tag else self._languages
-        return repair.Repair(sentence, self._segment.familiar, known)()
+    def _translate(self, lines: Sequence[Line]) -> list[list[Output]]:
+        work = protector.translate if self._protect else _bare
+        tasks = [
+            (line.direction.tag, work(segment.sentence, self._familiar))
+            for line in lines
+            for cell in line.cells
+            for segment in cell
+        ]
+        done = iter(in_rounds(tasks, self._search, self._score))
+        found = [
+            self._combine(line, [next(done) for cell in line.cells for _ in cell]) for line in lines
+        ]
+        return self._with_branches(lines, found) if self._protect else found
+
+    def _with_branches(
+        self, lines: Sequence[Line], found: list[list[Output]]
+    ) -> list[list[Output]]:
+        """An ICU message comes through as a placeholder. Now its branches are translated."""
+        outputs = [(line, one) for line, its in zip(lines, found, strict=True) for one in its]
+        texts = [messages.branches(one.text) if line.has_messages else [] for line, one in outputs]
+        if not any(texts):
+            return found
+        branches = [
+            self._segment.branch(text, line.direction)
+            for (line, _), its in zip(outputs, texts, strict=True)
+            for text in its
+        ]
+        translated, counts = (best for best, *_ in self._translate(branches)), map(len, texts)
+
+        def filled(output: Output) -> Output:
+            if not (own := [next(translated) for _ in range(next(counts))]):
+                return output
+            return _summed(messages.filled(output.text, (one.text for one in own)), [output, *own])
+
+        return [list(map(filled, its)) for its in found]
 
     def _counts(self, pair: tuple[str, str]) -> tuple[int, int]:
         encode = self._engine.vocabulary.encode
@@ -174,36 +179,46 @@ class Job:
             scores.update(zip(asked, map(float, found), strict=True))
         return list(map(scores.get, pairs))
 
-    def _search(self, sources: Sequence[str]) -> list[list[Output]]:
+    def _search(self, sources: Sequence[str], whole_beam: bool) -> list[list[Output]]:
         """What the engine finds, in the order asked. It is not asked what it cannot take."""
+        decoding, encode = self.decoding, self._engine.vocabulary.encode
+        if whole_beam and not decoding.samples:
+            decoding = decoding.replace(n_best=decoding.beam_size)
         # A repeated sentence is searched for once, but drawn anew each time.
         first: dict[str, int] = {}
         places = [
-            index if self.decoding.samples else first.setdefault(source, index)
+            index if decoding.samples else first.setdefault(source, index)
             for index, source in enumerate(sources)
         ]
-        vocabulary = self._engine.vocabulary
-        lengths = {index: len(vocabulary.encode(sources[index])) for index in set(places)}
+        lengths = {index: len(encode(sources[index])) for index in set(places)}
         lengths = {index: length for index, length in lengths.items() if 0 < length <= self._limit}
-        complete = self._segment.familiar.with_its_capital if self._protect else None
-        results = {}
-        for batch in batches.batches(lengths, self._batch_size, self._search_memory):
-            decoding = self.decoding
-            if decoding.samples and decoding.seed is not None:
-                decoding = decoding.replace(seed=self._seeds.randrange(2**31))
-            answers = self._engine.translate([sources[index] for index in batch], decoding)
-            for index, found in zip(batch, answers, strict=True):
-                source = sources[index]
-                texts = (unknown.restore(vocabulary, source, one.text, complete) for one in found)
-                # Byte fallback lets a model write anything, line breaks too.
-                results[index] = [
-                    Output(clean(text), float(one.score), bool(one.truncated), lost, unspelled)
-                    for (text, lost, unspelled), one in zip(texts, found, strict=True)
-                ]
+        groups = list(batches.batches(lengths, self._batch_size, self._search_memory))
+        texts = [[sources[index] for index in group] for group in groups]
+        answers: Iterable[list[list[Hypothesis]]]
+        if decoding.samples and decoding.seed is not None:
+            seeded = (decoding.replace(seed=self._seeds.randrange(2**31)) for _ in texts)
+            answers = map(self._engine.translate, texts, seeded)
+        else:
+            answers = self._engine.translate_batches(texts, decoding) if texts else []
+        results = {
+            index: [self._output(sources[index], one) for one in found]
+            for group, answer in zip(groups, answers, strict=True)
+            for index, found in zip(group, answer, strict=True)
+        }
         return [results.get(index) or [_NOTHING] for index in places]
 
-    def _combine(self, line: Line, parts: Sequence[Sequence[Translated]]) -> list[Translation]:
-        """A line's hypotheses from those of its sentences. Scores add up."""
+    def _output(self, source: str, found: Hypothesis) -> Output:
+        complete = self._familiar.with_its_capital if self._protect else None
+        text, lost, unspelled = unknown.restore(
+            self._engine.vocabulary, source, found.text, complete
+        )
+        text = clean(text)  # Byte fallback lets a model write anything, line breaks too.
+        own = faults.of_length(source, text, found.truncated)
+        own += [Fault("lost", run) for run in lost if text] + [Fault("unspelled")] * bool(unspelled)
+        return Output(text, float(found.score), bool(found.truncated), tuple(own))
+
+    def _combine(self, line: Line, parts: Sequence[Sequence[Output]]) -> list[Output]:
+        """A line's hypotheses from those of its sentences."""
         if self.decoding.samples:
             count = max(map(len, parts), default=1)
             choices = [[found[rank % len(found)] for found in parts] for rank in range(count)]
@@ -211,50 +226,39 @@ class Job:
             choices = _best_choices(parts, self.decoding.n_best)
         segments = [segment for cell in line.cells for segment in cell]
         common = [Fault("cut")] * any(segment.was_cut for segment in segments)
-        if self._tags_needed and not line.tag and any(one.sentence.body for one in segments):
-            common.insert(0, Fault("tag", min(self._tags_needed)))
-        translations: list[Translation] = []
+        has_words = any(segment.sentence.body for segment in segments)
+        outputs = []
         for choice in choices:
             texts = (one.text for one in choice)
             cells = [sentences.join([next(texts) for _ in cell]) for cell in line.cells]
             text = "".join(gap + cell for gap, cell in zip(line.gaps, [*cells, ""], strict=True))
-            faults = list(dict.fromkeys(common + [fault for one in choice for fault in one.faults]))
-            score, truncated = sum(one.score for one in choice), any(o.truncated for o in choice)
-            if not translations:
-                self._report(faults)
-            translations.append(Translation(text, score, truncated, map(self._message, faults)))
-        return translations
+            own = line.direction.check(text) if has_words else []
+            outputs.append(_summed(text, [Output("", faults=(*own, *common)), *choice]))
+        return outputs
 
-    def _report(self, faults: Sequence[Fault]) -> None:
-        """Counts a line, and logs its warnings."""
+    def _report(self, warnings: Mapping[str, str]) -> None:
+        """Counts a line, and logs its warnings, which are given by their kind."""
         self._lines_done += 1
-        self.lines_with_warnings += bool(faults)
-        for kind, fault in {fault.kind: fault for fault in faults}.items():
+        self.lines_with_warnings += bool(warnings)
+        for kind, message in warnings.items():
             self._warned[kind] = count = self._warned.get(kind, 0) + 1
             if count <= _WARNINGS_OF_A_KIND and not self._quiet:
                 last = " Further lines like it are not reported." * (count == _WARNINGS_OF_A_KIND)
-                _logger.warning("line %d: %s%s", self._lines_done, self._message(fault), last)
-
-    def _message(self, fault: Fault) -> str:
-        longest = self._engine.config.longest_output
-        positions = f", but the model has learned positions for {longest} pieces only"
-        return _MESSAGES[fault.kind].format(
-            detail=fault.detail, limit=self._limit, positions=positions if longest else ""
-        )
+                _logger.warning("line %d: %s%s", self._lines_done, message, last)
 
 
-def _glossary(terms: Terms, direction: Languages) -> Glossary:
-    if isinstance(terms, Mapping):
-        return Glossary(terms.items())
-    if not isinstance(terms, str | os.PathLike):
-        if not isinstance(terms, Iterable):
-            raise UserError(f"glossary must be a file, a dict or pairs, not {terms!r:.100}.")
-        return Glossary(terms)
-    from tf_transformer.corpus import Corpus
+def _bare(sentence: Sentence, _: object) -> Asking[list[Output]]:
+    """The translations as the model writes them."""
+    if not sentence.body:
+        return [Output(sentence.head + sentence.tail)]
+    found = yield Search(sentence.source({}))
+    return [one._replace(text=one.text + sentence.tail) for one in found]
 
-    if not (glossary := Glossary(Corpus.load(terms, *direction))):
-        raise UserError(f"The glossary {terms} holds no term with its translation.")
-    return glossary
+
+def _summed(text: str, parts: Sequence[Output]) -> Output:
+    """The output whose `text` is made of these parts."""
+    score, truncated = sum(one.score for one in parts), any(one.truncated for one in parts)
+    return Output(text, score, truncated, tuple(fault for one in parts for fault in one.faults))
 
 
 def _checked(lines: Iterable[str], name: str) -> list[str]:
@@ -275,7 +279,7 @@ def _checked(lines: Iterable[str], name: str) -> list[str]:
     return lines
 
 
-def _best_choices(parts: Sequence[Sequence[Translated]], count: int) -> list[list[Translated]]:
+def _best_choices(parts: Sequence[Sequence[Output]], count: int) -> list[list[Output]]:
     """The `count` ways to take one hypothesis from each part that have the best total score."""
     if count == 1:
         return [[found[0] for found in parts]]

@@ -15,6 +15,7 @@ _UNSPACED = (
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
     r"\x{3000}-\x{303f}\x{30fc}\x{ff01}-\x{ff60}]"
 )
+_WIDE = r"[\p{Han}\p{Hiragana}\p{Katakana}\x{3000}-\x{303f}\x{30fc}\x{ff01}-\x{ff60}]"
 _BEFORE_A_WORD = r"(^|[\n\r\pZ.\-/\"“„«‘(\[])"
 
 
@@ -30,6 +31,14 @@ def clean(text: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_replace(text, r"^\pZ+|\pZ+$", "")
 
 
+def clean_lines(text: tf.Tensor) -> tf.Tensor:
+    """As `clean`, but each line's end stays, as a vertical tab after which `split` always cuts."""
+    lines = tf.ragged.map_flat_values(clean, tf.strings.split(text, "\n"))
+    text = tf.strings.reduce_join(lines, 1, separator="\v")
+    text = tf.strings.regex_replace(text, r"^\v+", "")
+    return tf.strings.regex_replace(text, r"(\v+)", "\\1\r")
+
+
 def split(text: tf.Tensor, language: str | None, vocabulary: Vocabulary) -> tf.RaggedTensor:
     """[batch] clean strings to [batch, (sentences)]. A blank string is one blank sentence."""
     for pattern, replacement in _rules(language, vocabulary):
@@ -37,12 +46,16 @@ def split(text: tf.Tensor, language: str | None, vocabulary: Vocabulary) -> tf.R
     return tf.strings.split(tf.strings.regex_replace(text, r"[\n\r]\pZ*", "\n"), "\n")
 
 
-def join(translations: tf.RaggedTensor) -> tf.Tensor:
-    """What `text.sentences.join` does to each row."""
+def join(translations: tf.RaggedTensor, sources: tf.RaggedTensor) -> tf.Tensor:
+    """What `text.sentences.join` does to each row. A line ends where one did in `sources`."""
+    line_ends = tf.strings.regex_replace(sources.values, r"[^\v]+", "")
+    translations = translations.with_values(translations.values + line_ends)
     text = tf.strings.reduce_join(translations.to_tensor(""), 1, separator="\n")
     for _ in range(2):  # A sentence of one character is part of two matches.
-        text = tf.strings.regex_replace(text, rf"({_UNSPACED})\n+({_UNSPACED})", r"\1\2")
-    return tf.strings.regex_replace(tf.strings.regex_replace(text, r"^\n+|\n+$", ""), r"\n+", " ")
+        text = tf.strings.regex_replace(text, rf"({_WIDE})\n+({_WIDE})", r"\1\2")
+    for pattern, replacement in ((r"^\n+|\n+$", ""), (r"\n+", " "), (r" ?\v ?", "\n")):
+        text = tf.strings.regex_replace(text, pattern, replacement)
+    return text
 
 
 def _rules(language: str | None, vocabulary: Vocabulary) -> list[tuple[str, str]]:
@@ -50,10 +63,10 @@ def _rules(language: str | None, vocabulary: Vocabulary) -> list[tuple[str, str]
     the sentence goes on, and made a carriage return where it surely ends.
     """
     codes = [languages.base(language)] if language else ["en", "de"]
-    opener = sentences.OPENER.pattern
+    opener, own_stops = sentences.OPENER.pattern, sentences.OWN_STOPS.get(codes[0], "")
     rules = [
-        (rf"([.!?…؟۔।॥։።][{_CLOSERS}]*(?: »)?{_NOTE})(\pZ)", "\\1\n\\2"),
-        (rf"([。！？｡]+[{_CLOSERS}]*)", "\\1\n"),
+        (rf"([.!?…؟{own_stops}][{_CLOSERS}]*(?: »)?{_NOTE})(\pZ)", "\\1\n\\2"),
+        (rf"([。！？｡۔।॥։።፧။។៕]+[{_CLOSERS}]*)", "\\1\n"),
         (rf"([!?])({_UNSPACED})", "\\1\n\\2"),
         (r"((?:^|[^\pL\pN.])\p{Ll}{2,}\.|\pL\pL[!?])(\p{Lu}\pL|[AI][ '’])", "\\1\n\\2"),
         (rf"(\pL\pL\.)({opener})", "\\1\n\\2"),
@@ -66,7 +79,8 @@ def _rules(language: str | None, vocabulary: Vocabulary) -> list[tuple[str, str]
         rules.append((rf"(\b(?:{sentences.ALSO_WORDS})\.)\n(\pZ+[\d\p{{Ll}}])", r"\1\2"))
     if any(map(sentences.writes_ordinals_with_a_stop, codes)):
         ordinal = r"((?:^|[^\pL\pN.,:])(?:\d{1,3}|[IVX]{1,5})\.)\n"
-        rules += [(rf"{ordinal}(\pZ+{opener})", "\\1\r\\2"), (ordinal, r"\1")]
+        begins = opener if "de" in codes else r"[^\p{Ll}\pZ]"
+        rules += [(rf"{ordinal}(\pZ+{begins})", "\\1\r\\2"), (ordinal, r"\1")]
     words = "|".join(map(re.escape, abbreviations(language, vocabulary)))
     return [
         *rules,

@@ -10,7 +10,7 @@ from tf_transformer.decoding.beam_search import NEVER
 from tf_transformer.decoding.search import log_probabilities, search
 from tf_transformer.formats import layout
 from tf_transformer.formats.saved_model import warmup
-from tf_transformer.formats.saved_model.text import clean, join, split
+from tf_transformer.formats.saved_model.text import clean, clean_lines, join, split
 from tf_transformer.model import Transformer
 from tf_transformer.model_directory import Description
 from tf_transformer.text.vocabulary import UNKNOWN_MARK
@@ -101,7 +101,7 @@ class _Service:
     def paragraphs(self, text: tf.Tensor) -> Outputs:
         """As `best`, but sentence by sentence. Scores add up."""
         most_bytes = self.config.max_length * BYTES_PER_PIECE
-        tags, rest = self.tokenizer.split_tag(clean(tf.strings.substr(text, 0, most_bytes)))
+        tags, rest = self.tokenizer.split_tag(clean_lines(tf.strings.substr(text, 0, most_bytes)))
         every = split(rest, self._description.languages.source, self._description.vocabulary)
         was_cut = (tf.strings.length(text) > most_bytes) | (every.row_lengths() > MOST_SENTENCES)
         sentences = every[:, :MOST_SENTENCES]
@@ -111,7 +111,7 @@ class _Service:
         return {
             "score": tf.reduce_sum(rows.pop("score").to_tensor(), 1),
             "truncated": tf.reduce_any(rows.pop("truncated").to_tensor(), 1) | was_cut,
-        } | {name: join(texts) for name, texts in rows.items()}
+        } | {name: join(texts, sentences) for name, texts in rows.items()}
 
     def score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:
         sources, source_cut = self._encode(source)

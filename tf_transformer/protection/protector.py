@@ -1,0 +1,133 @@
+"""One sentence's way through the model: ask, check, and ask again for what failed."""
+
+import itertools
+from collections.abc import Mapping
+
+import regex
+
+from tf_transformer.protection import placing
+from tf_transformer.protection.asking import Asking, Fault, Output, Search
+from tf_transformer.protection.familiarity import Familiarity, capitalized
+from tf_transformer.protection.reading import Reading, read
+from tf_transformer.protection.sentence import LETTER, Sentence
+from tf_transformer.protection.spans import NAMES, NOUNS, ForeignWord, Tag, Term
+from tf_transformer.text import sentences
+from tf_transformer.text.scripts import is_wide
+
+MOST_ATTEMPTS = 5
+_LONGEST_LABEL = 30  # Letters. Longer text may keep a stop that the model wants either way.
+_OPEN_END = regex.compile(r"(?r)[\w\p{M}%]:?")
+
+
+def translate(sentence: Sentence, familiar: Familiarity) -> Asking[list[Output]]:
+    """The translations of a sentence, best first. Each has all of its syntax exactly once."""
+    spans = sentence.spans.values()
+    is_inflected = any(isinstance(span, Term) and span.is_inflected for span in spans)
+    if not LETTER.search(sentence.body) and not is_inflected:  # The model could add nothing.
+        faults = [Fault("untranslated")] * any(isinstance(span, ForeignWord) for span in spans)
+        return [Output(sentence.restore(sentence.body), faults=tuple(faults))]
+    results = []
+    for reading in (yield from _best_answers(sentence, familiar)):
+        output = reading.output
+        if output.text:
+            text, faults = yield from placing.complete(sentence, reading)
+        else:
+            text, faults = sentence.body, []
+        results.append(
+            output._replace(text=sentence.restore(text), faults=(*output.faults, *faults))
+        )
+    return results
+
+
+def _best_answers(sentence: Sentence, familiar: Familiarity) -> Asking[list[Reading]]:
+    """The answer with the fewest faults, and those after it in its beam. The earliest wins a tie."""
+    forms, whole_beam = _Forms(sentence, familiar), False
+    first: Reading | None = None
+    best: list[Reading] = []
+    for attempt in itertools.count(1):
+        shown = forms.shown
+        found = yield from _ask(sentence, sentence.source(shown), whole_beam, familiar)
+        forms.avoid(found[0].text)
+        top, *_ = readings = [read(sentence, shown, output, first) for output in found]
+        first = first or top
+        chosen = min(readings, key=lambda one: one.cost) if whole_beam else top
+        if not best or chosen.cost < best[0].cost:
+            best = [chosen, *(o for o in readings[readings.index(chosen) + 1 :] if not o.broken)]
+        if not chosen.broken and not chosen.faults:
+            break
+        if not whole_beam and not top.broken:
+            pass  # The same question again, in case another hypothesis is right.
+        elif attempt < MOST_ATTEMPTS:
+            forms.advance(top.broken | top.doubtful)
+        elif best[0].broken:
+            forms.give_up(top.broken if attempt == MOST_ATTEMPTS else set(shown))
+        if whole_beam and forms.shown == shown:
+            break
+        whole_beam = True
+    return best
+
+
+class _Forms:
+    """What is `shown` for each span of a sentence: at first the span itself, and then stand-ins."""
+
+    def __init__(self, sentence: Sentence, familiar: Familiarity) -> None:
+        self._spans, self._familiar = sentence.spans, familiar
+        self._used = " ".join([sentence.body, *(span.text for span in self._spans.values())])
+        self._forms = {mark: filter(None, s.forms(self._pick)) for mark, s in self._spans.items()}
+        self.shown: Mapping[str, str] = {}
+        self.advance(set(self._spans))
+        # Tags are shown all or none, and only if those that differ look different.
+        tags = {mark: span.text for mark, span in self._spans.items() if isinstance(span, Tag)}
+        looks = {self.shown.get(mark) for mark in tags}
+        if None in looks or len(looks) < len(set(tags.values())):
+            self.give_up(set(tags))
+
+    def avoid(self, text: str) -> None:
+        """A stand-in proves nothing if the model writes that word or number anyway."""
+        self._used += f" {text}"
+
+    def advance(self, marks: set[str]) -> None:
+        self._show({m: next(self._forms[m], self._spans[m].fallback) for m in sorted(marks)})
+
+    def give_up(self, marks: set[str]) -> None:
+        self._show({mark: self._spans[mark].fallback for mark in marks})
+
+    def _show(self, words: Mapping[str, str]) -> None:
+        self.shown = {mark: word for mark, word in {**self.shown, **words}.items() if word}
+
+    def _pick(self, stand_ins: str) -> str:
+        taken = {word[:3].lower() for word in regex.findall(r"\p{Latin}+|\d+", self._used)}
+        words = stand_ins.split()
+        for word in (
+            sorted(words, key=self._familiar.pieces) if stand_ins in (NAMES, NOUNS) else words
+        ):
+            if word[:3].lower() not in taken:  # "Mary" may come out as "Maria".
+                self.avoid(word)
+                return word
+        return ""
+
+
+def _ask(
+    sentence: Sentence, source: str, whole_beam: bool, familiar: Familiarity
+) -> Asking[list[Output]]:
+    """A model that knows only whole sentences makes up an end for text such as "Open the file".
+
+    It shows that by adding a full stop. Then it is asked with one, which is taken off again.
+    """
+    found = yield Search(source, whole_beam)
+    ours, theirs = sentence.languages
+    is_open = _OPEN_END.match(source) and sentences.writes_full_stops(ours)
+    if not is_open or not sentences.final_stop(found[0].text, theirs):
+        return found
+    words, colon = source.removesuffix(":"), ":" * source.endswith(":")
+    # It has seldom seen a lone word with a capital, which a menu's entry has.
+    is_lone = words.isalpha() and words.istitle() and not sentence.spans
+    if is_lone and familiar.pieces(words.lower()) <= familiar.pieces(words):
+        words = words.lower()
+    whole = yield Search(words + ("。" if is_wide(words[-1]) else "."), whole_beam)
+    is_label = len(source) + 3 * sum(map(is_wide, source)) <= _LONGEST_LABEL
+    if not whole[0].text or (whole[0].text == found[0].text and not is_label):
+        return found
+    texts = (one.text.removesuffix(sentences.final_stop(one.text, theirs)) for one in whole)
+    texts = (capitalized(text, theirs) if is_lone else text for text in texts)
+    return [one._replace(text=text + colon) for one, text in zip(whole, texts, strict=True)]
