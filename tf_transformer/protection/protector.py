@@ -28,14 +28,11 @@ def translate(sentence: Sentence, familiar: Familiarity) -> Asking[list[Output]]
         return [Output(sentence.restore(sentence.body), faults=tuple(faults))]
     results = []
     for reading in (yield from _best_answers(sentence, familiar)):
-        output = reading.output
-        if output.text:
-            text, faults = yield from placing.complete(sentence, reading)
-        else:
-            text, faults = sentence.body, []
-        results.append(
-            output._replace(text=sentence.restore(text), faults=(*output.faults, *faults))
+        text, score, truncated, faults = reading.output
+        masked, more = (
+            (yield from placing.complete(sentence, reading)) if text else (sentence.body, [])
         )
+        results.append(Output(sentence.restore(masked), score, truncated, (*faults, *more)))
     return results
 
 
