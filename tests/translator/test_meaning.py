@@ -20,7 +20,7 @@ def translated(line, model, languages="en-de", **options):
     return Translator.from_engine(engine).hypotheses([line], **options)[0][0]
 
 
-@pytest.mark.parametrize("case", map(json.loads, ANSWERS), ids=lambda case: case["source"])
+@pytest.mark.parametrize("case", [*map(json.loads, ANSWERS)], ids=lambda case: case["source"])
 def test_a_right_answer_is_not_spoiled(case):
     def model(source):
         """It gives one answer to every question, but copies a term that it is handed."""

@@ -167,9 +167,7 @@ def test_a_long_row_of_entities_costs_the_model_one_question():
     assert (best.text, engine.seen) == ("Ich mag" + "&nbsp;" * 50_000 + "Hunde.", ["I like dogs."])
 
 
-@pytest.mark.parametrize(
-    "line", ["So the dog <b>a</b>", 'So 😀 "so" 3.141', "It is 10\xa0km 😀 now"]
-)
+@pytest.mark.parametrize("line", ["So the dog <b>a</b>", 'So 😀 "so" 3.5', "It is 10\xa0km 😀 now"])
 def test_a_model_that_copies_moves_nothing(line):
     assert translated(line, FakeEngine(str)).text == line
 

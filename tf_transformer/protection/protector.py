@@ -37,7 +37,7 @@ def translate(sentence: Sentence, familiar: Familiarity) -> Asking[list[Output]]
 
 
 def _best_answers(sentence: Sentence, familiar: Familiarity) -> Asking[list[Reading]]:
-    """The answer with the fewest faults, and those after it in its beam. The earliest wins a tie."""
+    """The first answer that has the fewest faults, and those after it in its beam."""
     forms, whole_beam = _Forms(sentence, familiar), False
     first: Reading | None = None
     best: list[Reading] = []
