@@ -43,12 +43,12 @@ def test_both_searches_find_the_same(vocab_size, beam_size, n_best, alpha, block
     settings = {"beam_size": beam_size, "n_best": n_best, "alpha": alpha}
     settings |= {"start_id": START, "end_id": END, "style": "marian" if alpha == 1 else "paper"}
 
-    def tensorflow_step(ids, parents, sentences):
-        places = tf.range(1, tf.shape(ids, ids.dtype)[2] + 1)
-        history = tf.reduce_sum((ids + 1) * places, 2) % HISTORIES
+    def tensorflow_step(ids, position, parents, sentences):
+        places = tf.range(1, position + 2, dtype=ids.dtype)
+        history = tf.reduce_sum((ids[:, :, : position + 1] + 1) * places, 2) % HISTORIES
         next_piece = tf.gather(tf.gather(table, sentences), history, batch_dims=1)
         if block:
-            next_piece = search._block_repeats(next_piece, ids[:, :, 1:], block)
+            next_piece = search.block_repeats(next_piece, ids, position, block, START)
         return next_piece, sentences
 
     last = {}

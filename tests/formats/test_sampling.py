@@ -21,8 +21,8 @@ def engine():
 def draw(decoding, steps):
     """[DRAWS, steps] pieces from PROBABILITIES. Piece 4 is the end, which only the cap allows."""
 
-    def step(ids, parents, state):
-        end = tf.where(tf.shape(ids)[2] > steps, 0.0, NEVER)
+    def step(ids, position, parents, state):
+        end = tf.where(position >= steps, 0.0, NEVER)
         return tf.tile(tf.concat([np.log(PROBABILITIES), [end]], 0)[None, None], [DRAWS, 1, 1]), ()
 
     caps = tf.fill([DRAWS], steps)
@@ -59,7 +59,7 @@ def test_a_seed_repeats_its_samples_and_needs_no_new_graph(engine):
     )
     assert first == again != other
     assert free != also_free
-    assert engine._search(decoding).experimental_get_tracing_count() == 1
+    assert engine.searcher(decoding).graph.experimental_get_tracing_count() == 1
     for found in first:
         assert len(found) == 5 and len({one.text for one in found}) > 1
         assert [one.score for one in found] == sorted((one.score for one in found), reverse=True)

@@ -38,7 +38,7 @@ def test_graphs_of_options_that_are_no_longer_used_are_let_go():
     config = tft.TransformerConfig.tiny(vocab_size=len(vocabulary()), d_model=16)
     engine = tft.Translator(tft.Transformer(config), vocabulary()).engine
     graphs = [
-        weakref.ref(engine._search(engine.decoding.replace(beam_size=n + 1))) for n in range(9)
+        weakref.ref(engine.searcher(engine.decoding.replace(beam_size=n + 1))) for n in range(9)
     ]
     gc.collect()
     assert [graph() is not None for graph in graphs] == [False] * 5 + [True] * 4

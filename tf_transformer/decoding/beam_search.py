@@ -11,11 +11,11 @@ NEVER = -1e9  # The score of a hypothesis that does not exist.
 # Of ids and places in the loop. A GPU would send int32 to the host, and wait, for most ops on it.
 _INDEX = tf.int64
 
-# step(ids, parents, state) gives (log_probabilities [batch, beam, vocabulary], state).
-#   ids [batch, beam, length] are the hypotheses so far, beginning with the start id.
+# step(ids, position, parents, state) gives (log_probabilities [batch, beam, vocabulary], state).
+#   ids [batch, beam, width] are the hypotheses: the start id, `position` pieces, then padding.
 #   parents [batch, beam] say which of the last call's hypotheses each one continues.
 #   Both are int64. state is any nest of tensors whose first axis is the batch.
-Step = Callable[[tf.Tensor, tf.Tensor, Any], tuple[tf.Tensor, Any]]
+Step = Callable[[tf.Tensor, tf.Tensor, tf.Tensor, Any], tuple[tf.Tensor, Any]]
 
 
 class Hypotheses(NamedTuple):
@@ -27,15 +27,18 @@ class Hypotheses(NamedTuple):
 
 
 class _Beams(NamedTuple):
-    """The sentences that are still searched for."""
+    """The search of a batch, between two steps."""
 
-    sentences: tf.Tensor  # [live]: their places in the batch
-    max_lengths: tf.Tensor  # [live]
-    ids: tf.Tensor  # [live, beam, length + 1]
-    log_probabilities: tf.Tensor  # [live, beam]
-    parents: tf.Tensor  # [live, beam]
-    finished: Hypotheses  # [live, beam, ...]
+    max_lengths: tf.Tensor  # [batch]
+    ids: tf.Tensor  # [batch, beam, 1 + width]: the start id, the pieces so far, then end ids
+    log_probabilities: tf.Tensor  # [batch, beam]
+    parents: tf.Tensor  # [batch, beam]
+    finished: Hypotheses  # [batch, beam, ...]
+    done: tf.Tensor  # [batch]: the sentence's `finished` are final
     state: Any
+
+
+_Advance = Callable[[tf.Tensor, _Beams], tuple[tf.Tensor, _Beams]]  # With the position before.
 
 
 def length_penalty(length: tf.Tensor, alpha: float, style: str = "paper") -> tf.Tensor:
@@ -55,36 +58,39 @@ def beam_search(
     alpha: float,
     n_best: int = 1,
     style: str = "paper",
+    longest: int | None = None,
 ) -> Hypotheses:
     """The `n_best` translations of each sentence, of at most `max_lengths` [batch] pieces.
 
     A hypothesis finishes when its end is among a step's `beam_size` best candidates, so a beam of
     one is greedy search. A sentence is done when no live hypothesis can enter its `n_best`, or
-    when `beam_size` have finished and the best of them beats every live one as it stands. It then
-    leaves the batch, so it costs nothing more and no result depends on its companions. In the
-    "marian" `style`, the worst of the finished has to beat the live ones.
+    when `beam_size` have finished and the best of them beats every live one as it stands. In the
+    "marian" `style`, the worst of the finished has to beat the live ones. No result depends on the
+    other sentences of its batch.
+
+    XLA needs shapes that never change. For that, give `longest`, a bound on `max_lengths`. Without
+    it, a sentence leaves the batch when it is done, so that it costs nothing more.
 
     With a tensor for `beam_size`, one graph serves any, at the cost of working out more shapes.
     """
-    batch_size = tf.shape(max_lengths)[0]
-    width = tf.maximum(tf.reduce_max(max_lengths), 0) + 1
-    shape = (batch_size, beam_size)
+    width = (tf.maximum(tf.reduce_max(max_lengths), 0) if longest is None else longest) + 1
+    shape = (tf.shape(max_lengths)[0], beam_size)
     none = Hypotheses(_filled((*shape, width), end_id), _filled(shape, 0), tf.fill(shape, NEVER))
-    beams = _Beams(
-        sentences=tf.range(batch_size),
+    first = _Beams(
         max_lengths=max_lengths,
-        ids=_filled((*shape, 1), start_id),
+        ids=tf.concat([_filled((*shape, 1), start_id), none.ids], 2),
         # All hypotheses begin alike, so only the first may continue.
         log_probabilities=tf.broadcast_to(tf.one_hot(0, beam_size, 0.0, NEVER), shape),
         parents=_filled(shape, 0),
         finished=none,
+        done=tf.zeros_like(max_lengths, tf.bool),
         state=state,
     )
 
-    def advance(beams: _Beams, results: Hypotheses) -> tuple[_Beams, Hypotheses]:
-        length = tf.shape(beams.ids)[2]  # Of the candidates that this step makes.
+    def advance(position: tf.Tensor, beams: _Beams) -> tuple[tf.Tensor, _Beams]:
+        next_piece, state = step(beams.ids, position, beams.parents, beams.state)
+        length = position + 1  # Of the candidates that this step makes.
         penalty = length_penalty(length, alpha, style)
-        next_piece, state = step(beams.ids, beams.parents, beams.state)
         at_cap = (length > beams.max_lengths)[:, None]
 
         # Each hypothesis has one way to end, so twice the beam always holds a beam of others.
@@ -92,47 +98,66 @@ def beam_search(
         ends = pieces == end_id
         live, chosen = _top(tf.where(ends, NEVER, scores), beam_size)
 
-        # At its cap, every hypothesis ends.
+        # At its cap, every hypothesis ends. After its sentence is done, none does.
         ending = tf.where(ends, scores, NEVER)[:, :beam_size]
         ending = tf.where(at_cap, beams.log_probabilities + next_piece[:, :, end_id], ending)
         enders = tf.where(at_cap, tf.range(beam_size, dtype=_INDEX), parents[:, :beam_size])
-        filling = _filled((tf.shape(enders)[0], beam_size, width - length + 1), end_id)
         new = Hypotheses(
-            tf.concat([_take(beams.ids, enders)[:, :, 1:], filling], 2),
-            _filled(tf.shape(enders), length - 1),
-            tf.where(ending > NEVER / 2, ending / penalty, NEVER),
+            _take(beams.ids, enders)[:, :, 1:],
+            _filled(tf.shape(enders), position),
+            tf.where((ending > NEVER / 2) & ~beams.done[:, None], ending / penalty, NEVER),
         )
         finished = _best_of(beams.finished, new, beam_size)
 
-        parents = _take(parents, chosen)
-        ids = tf.concat([_take(beams.ids, parents), _take(pieces, chosen)[:, :, None]], 2)
-        beams = beams._replace(
-            ids=ids, log_probabilities=live, parents=parents, finished=finished, state=state
-        )
+        parents, is_next = _take(parents, chosen), tf.range(width + 1) == length
+        ids = tf.where(is_next, _take(pieces, chosen)[:, :, None], _take(beams.ids, parents))
 
         best_possible = live[:, 0] / length_penalty(beams.max_lengths + 1, alpha, style)
         hopeless = (best_possible <= finished.scores[:, n_best - 1]) | (live[:, 0] < NEVER / 2)
         full = finished.scores[:, -1] > NEVER / 2
         beaten = full & (live[:, 0] / penalty <= finished.scores[:, 0 if style == "paper" else -1])
-        done = at_cap[:, 0] | hopeless | beaten
-        return tf.cond(
-            tf.reduce_any(done), lambda: _retire(beams, results, done), lambda: (beams, results)
-        )
+        done = beams.done | at_cap[:, 0] | hopeless | beaten
+        return length, _Beams(beams.max_lengths, ids, live, parents, finished, done, state)
 
-    _, results = tf.while_loop(
-        lambda beams, _: tf.size(beams.sentences) > 0,
-        advance,
-        (beams, none),
-        shape_invariants=tf.nest.map_structure(growing_shape, (beams, none)),
-        parallel_iterations=1,
-    )
-    ids, lengths, scores = (field[:, :n_best] for field in results)
+    loop = _loop_dropping_the_done if longest is None else _loop_on_fixed_shapes
+    ids, lengths, scores = (field[:, :n_best] for field in loop(advance, first))
     return Hypotheses(tf.cast(ids, tf.int32), tf.cast(lengths, tf.int32), scores)
 
 
-def growing_shape(tensor: tf.Tensor) -> tf.TensorShape:
-    """What stays fixed in a decoding loop: the batch shrinks, and axis 2 is a length."""
-    return tf.TensorShape([None if axis in (0, 2) else n for axis, n in enumerate(tensor.shape)])
+def _loop_on_fixed_shapes(advance: _Advance, first: _Beams) -> Hypotheses:
+    _, last = tf.while_loop(lambda _, beams: ~tf.reduce_all(beams.done), advance, (0, first))
+    return last.finished
+
+
+def _loop_dropping_the_done(advance: _Advance, first: _Beams) -> Hypotheses:
+    """`places` are where the sentences that remain stood in the first batch."""
+
+    def drop(beams: _Beams, places: tf.Tensor, results: Hypotheses) -> tuple[Any, ...]:
+        leaving, staying = tf.where(beams.done)[:, 0], tf.where(~beams.done)[:, 0]
+        rows = tf.gather(places, leaving)[:, None]
+        results = Hypotheses._make(
+            tf.tensor_scatter_nd_update(result, rows, tf.gather(finished, leaving))
+            for result, finished in zip(results, beams.finished, strict=True)
+        )
+        return *tf.nest.map_structure(lambda t: tf.gather(t, staying), (beams, places)), results
+
+    def advance_and_drop(position: tf.Tensor, beams: _Beams, *rest: Any) -> tuple[Any, ...]:
+        position, beams = advance(position, beams)
+        any_done = tf.reduce_any(beams.done)
+        return position, *tf.cond(any_done, lambda: drop(beams, *rest), lambda: (beams, *rest))
+
+    def loosened(tensor: tf.Tensor) -> tf.TensorShape:
+        """The batch shrinks, and axis 2 is a length that may grow."""
+        return tf.TensorShape([None if i in (0, 2) else n for i, n in enumerate(tensor.shape)])
+
+    start = (tf.constant(0), first, tf.range(tf.shape(first.done)[0]), first.finished)
+    return tf.while_loop(
+        lambda position, beams, places, results: tf.size(places) > 0,
+        advance_and_drop,
+        start,
+        shape_invariants=tf.nest.map_structure(loosened, start),
+        parallel_iterations=1,
+    )[-1]
 
 
 def _best_candidates(
@@ -171,17 +196,6 @@ def _best_of(old: Hypotheses, new: Hypotheses, count: int) -> Hypotheses:
     both = Hypotheses._make(tf.concat(fields, 1) for fields in zip(old, new, strict=True))
     best = _top(both.scores, count)[1]
     return Hypotheses._make(_take(field, best) for field in both)
-
-
-def _retire(beams: _Beams, results: Hypotheses, done: tf.Tensor) -> tuple[_Beams, Hypotheses]:
-    """Moves the sentences that are done from the beams to the results."""
-    leaving, staying = tf.where(done)[:, 0], tf.where(~done)[:, 0]
-    places = tf.gather(beams.sentences, leaving)[:, None]
-    results = Hypotheses._make(
-        tf.tensor_scatter_nd_update(result, places, tf.gather(finished, leaving))
-        for result, finished in zip(results, beams.finished, strict=True)
-    )
-    return tf.nest.map_structure(lambda field: tf.gather(field, staying), beams), results
 
 
 def _top(values: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:

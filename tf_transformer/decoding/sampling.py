@@ -33,9 +33,9 @@ def sample(
     Scores are the model's, whatever the temperature and the cut-off, and the best comes first.
     """
     config, count = model.config, decoding.n_best
-    max_lengths = output_caps(model, source_ids, decoding)
-    each = tf.repeat(tf.range(tf.shape(source_ids)[0]), count)
-    state = (first_state(model, source_ids, 1), max_lengths)
+    max_lengths, longest = output_caps(model, source_ids, decoding)
+    each = tf.range(tf.shape(source_ids)[0] * count) // count
+    state = (first_state(model, source_ids, 1, longest), max_lengths)
     state = tf.nest.map_structure(lambda field: tf.gather(field, each), state)
     drawn = beam_search(
         drawing_step(model_step(model, decoding.no_repeat_ngram_size), sampler, seed),
@@ -46,6 +46,7 @@ def sample(
         beam_size=1,
         alpha=decoding.length_penalty,
         style=decoding.beam_style,
+        longest=longest,
     )
     order = tf.math.top_k(tf.reshape(drawn.scores, [-1, count]), count).indices
     order += tf.range(tf.shape(order)[0])[:, None] * count
@@ -58,10 +59,12 @@ def drawing_step(step: Step, sampler: Any, seed: tf.Tensor) -> Step:
     Its state is a pair: the state of `step`, and each output's cap.
     """
 
-    def draw(ids: tf.Tensor, parents: tf.Tensor, state: Any) -> tuple[tf.Tensor, Any]:
+    def draw(
+        ids: tf.Tensor, position: tf.Tensor, parents: tf.Tensor, state: Any
+    ) -> tuple[tf.Tensor, Any]:
         inner, max_lengths = state
-        next_piece, inner = step(ids, parents, inner)
-        length = tf.shape(ids)[2]
+        next_piece, inner = step(ids, position, parents, inner)
+        length = position + 1
         # The scope stands a tensor in for the sampler's variable, so a new seed needs no new graph.
         variable = sampler.seed_generator.state
         key = tf.cast(tf.stack([seed, length]), variable.dtype)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 
+from tf_transformer.backend.graphs import is_compiling
 from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding.beam_search import NEVER, Hypotheses, Step, beam_search
 from tf_transformer.layers import KeyValue
@@ -12,7 +14,11 @@ from tf_transformer.model.transformer import Memory, Transformer
 
 
 class DecoderState(NamedTuple):
-    """The cache has an entry for each hypothesis of each step, and is never reordered."""
+    """The cache has an entry for each hypothesis of each step, and is never reordered.
+
+    Under XLA it has room for all steps from the start, and is written in place. Otherwise it
+    grows, because attending to the unused entries would cost a CPU more than copying the used ones.
+    """
 
     memory: Memory
     cache: Sequence[KeyValue]  # [batch, heads, steps * beam, depth]
@@ -28,10 +34,10 @@ def search(
 ) -> tuple[Hypotheses, tf.Tensor]:
     """Translates padded sources, each with its end id. Also returns each output's cap [batch]."""
     config, beam = model.config, decoding.beam_size if beam_size is None else beam_size
-    max_lengths = output_caps(model, source_ids, decoding)
+    max_lengths, longest = output_caps(model, source_ids, decoding)
     hypotheses = beam_search(
         model_step(model, decoding.no_repeat_ngram_size),
-        first_state(model, source_ids, beam),
+        first_state(model, source_ids, beam, longest),
         max_lengths,
         start_id=config.start_id,
         end_id=config.end_id,
@@ -39,6 +45,7 @@ def search(
         alpha=decoding.length_penalty,
         style=decoding.beam_style,
         n_best=decoding.n_best if n_best is None else n_best,
+        longest=longest,
     )
     return hypotheses, max_lengths
 
@@ -53,17 +60,31 @@ def log_probabilities(
     return -tf.reduce_sum(tf.where(target_ids != model.config.pad_id, losses, 0.0), 1)
 
 
-def output_caps(model: Transformer, source_ids: tf.Tensor, decoding: DecodingConfig) -> tf.Tensor:
-    """The most pieces that each translation may have; neither side's end is counted."""
+def output_caps(
+    model: Transformer, source_ids: tf.Tensor, decoding: DecodingConfig
+) -> tuple[tf.Tensor, int | None]:
+    """The most pieces that each translation may have; neither side's end is counted.
+
+    Under XLA, also the most for any sources of this shape.
+    """
     source_lengths = tf.reduce_sum(tf.cast(source_ids != model.config.pad_id, tf.int32), 1) - 1
-    caps, longest = source_lengths + decoding.extra_length, model.config.longest_output
-    return caps if longest is None else tf.minimum(caps, longest)
+    extra, limit = decoding.extra_length, model.config.longest_output or tf.int32.max
+    longest = min(source_ids.shape[1] - 1 + extra, limit) if is_compiling() else None
+    return tf.minimum(source_lengths + extra, limit), longest
 
 
-def first_state(model: Transformer, source_ids: tf.Tensor, beam_size: int) -> DecoderState:
+def first_state(
+    model: Transformer, source_ids: tf.Tensor, beam_size: int, longest: int | None
+) -> DecoderState:
+    """The encoded sources, and an empty cache with room for `longest` pieces if that is given."""
     batch_size = tf.shape(source_ids)[0]
-    history = tf.zeros((batch_size, beam_size, 0), tf.bool)
-    return DecoderState(model.encode(source_ids), model.empty_cache(batch_size), history)
+    cache, entries = model.empty_cache(batch_size), 0
+    if longest is not None:
+        entries = (longest + 1) * beam_size
+        room = [[0, 0], [0, 0], [0, entries], [0, 0]]
+        cache = tf.nest.map_structure(lambda empty: tf.pad(empty, room), cache)
+    history = tf.zeros((batch_size, beam_size, entries), tf.bool)
+    return DecoderState(model.encode(source_ids), cache, history)
 
 
 def model_step(model: Transformer, no_repeat_ngram_size: int = 0) -> Step:
@@ -76,34 +97,53 @@ def model_step(model: Transformer, no_repeat_ngram_size: int = 0) -> Step:
     never = sorted({config.pad_id, config.start_id} - {config.end_id})
 
     def step(
-        ids: tf.Tensor, parents: tf.Tensor, state: DecoderState
+        ids: tf.Tensor, position: tf.Tensor, parents: tf.Tensor, state: DecoderState
     ) -> tuple[tf.Tensor, DecoderState]:
         beam_size = ids.shape[1] or tf.shape(ids)[1]
+        past = tf.gather(state.history, parents, batch_dims=1)
         itself = tf.eye(beam_size, batch_shape=tf.shape(ids)[:1], dtype=tf.bool)
-        history = tf.concat([tf.gather(state.history, parents, batch_dims=1), itself], 2)
-        position = tf.shape(ids)[2:] - 1
-        logits, new = model.decode(ids[:, :, -1], position, history, state.memory, state.cache)
-        cache = tf.nest.map_structure(lambda *parts: tf.concat(parts, 2), state.cache, new)
-        if config.attention_window:  # What lies further back is never seen again.
-            kept = slice(-config.attention_window * beam_size, None)
-            cache, history = tf.nest.map_structure(lambda t: t[:, :, kept], (cache, history))
+        mask = tf.concat([past, itself], 2)
+        last = tf.gather(ids, position, axis=2)
+        logits, new = model.decode(last, position[None], mask, state.memory, state.cache)
+
+        def append(old: tf.Tensor, added: tf.Tensor) -> tf.Tensor:
+            if is_compiling():
+                corner = tf.one_hot(2, old.shape.rank, position * beam_size, 0)
+                return dynamic_update_slice(old, added, corner)
+            window = config.attention_window  # What lies further back is never seen again.
+            both = tf.concat([old, added], 2)
+            return both[:, :, -window * beam_size :] if window else both
+
+        cache, history = tf.nest.map_structure(append, (state.cache, past), (new, itself))
         banned = tf.reduce_sum(tf.one_hot(never, config.vocab_size, NEVER, 0.0), 0)
-        banned += tf.one_hot(config.end_id, config.vocab_size, tf.where(position[0] == 0, NEVER, 0))
+        banned += tf.one_hot(config.end_id, config.vocab_size, tf.where(position == 0, NEVER, 0))
+        logits.set_shape([*ids.shape[:2], config.vocab_size])  # Layers may lose a beam of one.
         next_piece = tf.nn.bias_add(tf.nn.log_softmax(logits), banned)
         if no_repeat_ngram_size:
-            next_piece = _block_repeats(next_piece, ids[:, :, 1:], no_repeat_ngram_size)
+            next_piece = block_repeats(next_piece, ids, position, no_repeat_ngram_size, never[0])
         return next_piece, DecoderState(state.memory, cache, history)
 
     return step
 
 
-def _block_repeats(next_piece: tf.Tensor, ids: tf.Tensor, size: int) -> tf.Tensor:
-    """Forbids each piece that would complete an n-gram which the hypothesis holds already."""
-    length = tf.shape(ids)[2]
-    count = tf.maximum(length - size + 1, 0)
-    ngrams = tf.gather(ids, tf.range(count)[:, None] + tf.range(size), axis=2)
-    latest = tf.pad(ids, [[0, 0], [0, 0], [size - 1, 0]])[:, :, None, length:]
-    repeats = tf.where(tf.reduce_all(ngrams[:, :, :, :-1] == latest, 3))
-    pieces = tf.gather_nd(ngrams[:, :, :, -1], repeats)
-    places = tf.concat([repeats[:, :2], pieces[:, None]], 1)
-    return tf.tensor_scatter_nd_update(next_piece, places, tf.fill(tf.shape(pieces), NEVER))
+def block_repeats(
+    next_piece: tf.Tensor, ids: tf.Tensor, position: tf.Tensor, size: int, banned_id: int
+) -> tf.Tensor:
+    """Forbids each piece that would complete an n-gram which the hypothesis holds already.
+
+    So that shapes stay fixed, every n-gram forbids a piece: `banned_id`, if it is no such repeat.
+    """
+    starts = tf.range(1, tf.shape(ids)[2])
+    places = tf.minimum(starts[:, None] + tf.range(size), position)
+    ngrams = tf.gather(ids, places, axis=2)  # [batch, beam, starts, size]
+    latest = tf.gather(ids, tf.maximum(position + tf.range(2 - size, 1), 0), axis=2)
+    is_whole = starts + size - 1 <= position
+    repeats = is_whole & tf.reduce_all(ngrams[:, :, :, :-1] == latest[:, :, None], 3)
+    pieces = tf.where(repeats, ngrams[:, :, :, -1], tf.cast(banned_id, ids.dtype))
+
+    batch_size, beam_size, _ = tf.unstack(tf.shape(ids, ids.dtype))
+    rows = tf.reshape(tf.range(batch_size * beam_size), [batch_size, beam_size, 1])
+    flat = tf.reshape(rows * next_piece.shape[-1] + pieces, [-1, 1])
+    never = tf.fill(tf.shape(flat)[:1], NEVER)
+    blocked = tf.tensor_scatter_nd_update(tf.reshape(next_piece, [-1]), flat, never)
+    return tf.ensure_shape(tf.reshape(blocked, tf.shape(next_piece)), next_piece.shape)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import tensorflow as tf
 
@@ -57,7 +57,8 @@ def of(engines: Sequence[Engine], names: Sequence[Any]) -> ModelEngine:
             raise UserError(f"{name} has another attention_window than {names[0]}; leave one out.")
         models.append(engine.model)
     ensemble: Any = Ensemble(models)
-    return ModelEngine(ensemble, first.vocabulary, first.decoding, first.languages)
+    settings = first.vocabulary, first.decoding, first.languages
+    return ModelEngine(ensemble, *settings, jit_compile=cast(ModelEngine, first).jit_compile)
 
 
 def _log_of_mean(logits: Sequence[tf.Tensor]) -> tf.Tensor:

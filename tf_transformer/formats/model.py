@@ -3,17 +3,17 @@
 import dataclasses
 import functools
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import tensorflow as tf
 
 from tf_transformer import files
 from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding.beam_search import NEVER
-from tf_transformer.decoding.sampling import new_sampler, sample
-from tf_transformer.decoding.search import log_probabilities, search
+from tf_transformer.decoding.compiling import Found, Searcher, choose_xla
+from tf_transformer.decoding.search import log_probabilities
 from tf_transformer.errors import UserError
 from tf_transformer.formats.engine import Engine, EngineConfig, Hypothesis
 from tf_transformer.model import Transformer, copies, float16, storage
@@ -25,7 +25,10 @@ _IDS = tf.TensorSpec([None, None], tf.int32)
 
 
 class ModelEngine(Engine):
-    """Follows the model's weights, so it stays current while the model trains."""
+    """Follows the model's weights, so it stays current while the model trains.
+
+    `jit_compile` is that of `EngineConfig`. The search computes in the model's own precision.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,7 @@ class ModelEngine(Engine):
         self.model = model
         languages, decoding = languages or self.languages, decoding or self.decoding
         self.adopt(Description(model.config, vocabulary, languages, decoding, card=model.card))
-        self._search = functools.lru_cache(_GRAPHS_KEPT)(self._trace_search)
+        self._searchers = functools.lru_cache(_GRAPHS_KEPT)(functools.partial(Searcher, model))
         self._score = tf.function(
             functools.partial(log_probabilities, model), [_IDS, _IDS], autograph=False
         )
@@ -62,27 +65,31 @@ class ModelEngine(Engine):
     def translate(
         self, sentences: Sequence[str], decoding: DecodingConfig
     ) -> list[list[Hypothesis]]:
+        [found] = self.translate_batches([sentences], decoding)
+        return found
+
+    def translate_batches(
+        self, batches: Sequence[Sequence[str]], decoding: DecodingConfig
+    ) -> list[list[list[Hypothesis]]]:
         seed = secrets.randbelow(2**31) if decoding.seed is None else decoding.seed
-        graph = self._search(decoding.replace(seed=None))
-        found, caps = graph(self.padded_ids(sentences), seed)
-        return [
-            [
-                Hypothesis(self.vocabulary.decode(ids[:length]), float(score), bool(length >= cap))
-                for ids, length, score in zip(*hypotheses, strict=True)
-                if score > NEVER / 2
-            ]
-            for cap, *hypotheses in zip(caps.numpy(), *(f.numpy() for f in found), strict=True)
-        ]
+        found = self.searcher(decoding)(list(map(self.padded_ids, batches)), seed)
+        return [list(map(self._hypotheses, batch)) for batch in found]
+
+    def searcher(self, decoding: DecodingConfig) -> Searcher:
+        """What holds the graphs for these options."""
+        return self._searchers(decoding.replace(seed=None), choose_xla(self.jit_compile, decoding))
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         target_ids = self.padded_ids(targets, target=True)
         return self._score(self.padded_ids(sources), target_ids).numpy().tolist()
 
-    def _trace_search(self, decoding: DecodingConfig) -> Callable[..., Any]:
-        sampler = new_sampler(decoding, self.config.vocab_size) if decoding.samples else None
-        # TensorFlow counts the traces of all closures of one function together, and then warns.
-        find = functools.partial(_find, self.model, decoding, sampler)
-        return tf.function(find, [_IDS, tf.TensorSpec([], tf.int32)], autograph=False)
+    def _hypotheses(self, found: Found) -> list[Hypothesis]:
+        ids, lengths, scores, cap = found
+        return [
+            Hypothesis(self.vocabulary.decode(pieces[:length]), float(score), bool(length >= cap))
+            for pieces, length, score in zip(ids, lengths, scores, strict=True)
+            if score > NEVER / 2
+        ]
 
 
 def _in_half_precision(model: Transformer, stored: Description, precision: str) -> Transformer:
@@ -93,11 +100,3 @@ def _in_half_precision(model: Transformer, stored: Description, precision: str) 
     half.set_weights(model.get_weights())
     half.card = model.card
     return half
-
-
-def _find(
-    model: Transformer, decoding: DecodingConfig, sampler: Any, ids: tf.Tensor, seed: tf.Tensor
-) -> tuple[Any, tf.Tensor]:
-    if sampler is None:
-        return search(model, ids, decoding)
-    return sample(model, ids, decoding, sampler, seed)
