@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 from formats.random_models import SENTENCES, random_engine
 
 from tf_transformer import Corpus, Translator, UserError, formats, interop
-from tf_transformer.formats.tflite.graphs import new_interpreter
 from tf_transformer.text import shortlist
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,7 @@ def content(exported, quantize):
 
 @both_precisions
 def test_signatures_have_fixed_shapes_of_int32_and_float32(exported, quantize):
-    interpreter = new_interpreter(content(exported, quantize), 1)
+    interpreter = Interpreter(model_content=content(exported, quantize))
     names = interpreter.get_signature_list()
     assert set(names) == {f"{kind}_{n}" for kind in ("encode", "step") for n in (32, 64, 128, 256)}
     for runner in map(interpreter.get_signature_runner, names):
@@ -39,7 +39,9 @@ def test_xnnpack_takes_each_signature_in_at_most_three_pieces(exported, quantize
         graphs, file.subgraphs = file.subgraphs, [file.subgraphs[signature.subgraphIndex]]
         file.signatureDefs = []
         alone = bytes(flatbuffer_utils.convert_object_to_bytearray(file))
-        ops = [op["op_name"] for op in new_interpreter(alone, 1)._get_ops_details()]
+        interpreter = Interpreter(model_content=alone)
+        interpreter.allocate_tensors()
+        ops = [op["op_name"] for op in interpreter._get_ops_details()]
         assert 1 <= ops.count("DELEGATE") <= 3, signature.signatureKey
         file.subgraphs = graphs
 
@@ -99,15 +101,9 @@ def short_pairs(monkeypatch):
     return list(itertools.islice(Corpus.load("demo"), 500))
 
 
-def test_a_shortlist_in_the_graph_finds_what_one_outside_does(tmp_path, short_pairs):
-    model = random_engine(output_bias=True, logit_scale=0.5)
-    fixed, dynamic = (
-        formats.load(interop.export(model, "tflite", tmp_path / name, **options).path)
-        for name, options in {
-            "fixed": {"shortlist": short_pairs, "fixed_shapes": True},
-            "dynamic": {"shortlist": short_pairs},
-        }.items()
-    )
+def test_a_shortlist_in_the_graph_finds_what_one_outside_does(source, loaded):
+    model = source("post_norm")
+    fixed, dynamic = (loaded("post_norm", format, short=True) for format in ("fixed", "tflite"))
     brief = [text for text in SENTENCES if len(model.vocabulary.encode(text)) < 24]
     found, expected, full = (
         [best for [best] in engine.translate(brief, model.decoding)]
@@ -136,11 +132,11 @@ def test_a_shortlists_product_stays_in_int8(tmp_path, short_pairs, tie_output):
     rows = [one.type for one in made if one.shape[0] > 128 and tuple(one.shape[1:]) == (32,)]
     assert rows == [schema.TensorType.INT8]
 
-    lane = formats.load(path.parent)._alone
+    steps = formats.load(path.parent)._alone
     for text in SENTENCES[:2]:  # The second gathers other rows into the same tensor.
-        ids, start = model.padded_ids([text]), np.int32([model.config.start_id])
-        lane.begin(ids[0])
-        found = lane.step(start, 0, np.ones((1, 0), bool), np.eye(1), model.config.end_id)
-        logits = model.model((ids, start[None]))[0, 0].numpy()
-        errors = found["log_probabilities"][0] - logits[found["pieces"][0]]
+        ids, start = model.padded_ids([text]), np.int32([[model.config.start_id]])
+        steps.begin(ids, scoring=False)
+        found = steps.candidates(np.arange(1), start, 0, np.ones((1, 1, 0), bool))
+        logits = model.model((ids, start))[0, 0].numpy()
+        errors = found.log_probabilities[0, 0] - logits[found.pieces[0, 0]]
         assert np.ptp(errors) < 0.05 * np.ptp(logits)

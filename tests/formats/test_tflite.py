@@ -1,4 +1,3 @@
-import itertools
 import re
 import shutil
 from pathlib import Path
@@ -12,17 +11,17 @@ from formats.random_models import SENTENCES
 from tf_transformer import Corpus, Translator, UserError, formats, interop
 from tf_transformer.cli import export, main
 from tf_transformer.evaluation.scores import bleu
-from tf_transformer.formats.tflite import engine as tflite
-from tf_transformer.formats.tflite import graphs
-from tf_transformer.text import shortlist
+from tf_transformer.formats import layout, numpy_search
+from tf_transformer.formats.tflite import dynamic_steps
 from tf_transformer.text.lines import clean
+from tf_transformer.text.shortlist import Shortlist
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
     ("name", "quantize"),
-    [("pre_norm", None), ("post_norm", None), ("post_norm", "float16"), ("real", "int8")],
+    [("relative", None), ("post_norm", None), ("post_norm", "float16"), ("real", "int8")],
 )
 def test_only_builtin_ops(exported, name, quantize):
     content = (exported(name, "tflite", quantize).path / "model.tflite").read_bytes()
@@ -54,8 +53,8 @@ def test_the_caches_housekeeping_changes_nothing(loaded, monkeypatch, steps_ahea
     engine = loaded("real", "tflite")
     decoding = engine.decoding.replace(n_best=3)
     expected = [one for found in engine.translate(SENTENCES, decoding) for one in found]
-    monkeypatch.setattr(graphs, "_STEPS_AHEAD", steps_ahead)
-    monkeypatch.setattr(graphs, "_WORTH_KEEPING", worth_keeping)
+    monkeypatch.setattr(dynamic_steps, "_STEPS_AHEAD", steps_ahead)
+    monkeypatch.setattr(dynamic_steps, "_WORTH_KEEPING", worth_keeping)
     changed = [one for found in engine.translate(SENTENCES, decoding) for one in found]
     assert [one.text for one in changed] == [one.text for one in expected]
     assert [one.score for one in changed] == pytest.approx([e.score for e in expected], abs=1e-4)
@@ -76,7 +75,7 @@ def test_it_works_after_ctrl_c_and_after_its_files_have_gone(exported, tmp_path,
     shutil.rmtree(tmp_path / "copy")
     expected = engine.translate(SENTENCES * 4, engine.decoding)[0][0].text
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
-        patch.setattr(tflite.numpy_search, "_top", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(numpy_search, "_top", Mock(side_effect=KeyboardInterrupt))
         engine.translate(SENTENCES[:1], engine.decoding)
     assert kept.tb and engine.translate(SENTENCES[:1], engine.decoding)[0][0].text == expected
 
@@ -94,24 +93,29 @@ def test_the_command_reads_a_shortlists_pairs_in_the_models_direction(
     )
 
 
-def test_pairs_are_scored_in_parts_that_fit(loaded, monkeypatch):
-    engine = loaded("post_norm", "tflite")
+@pytest.mark.parametrize("name", ["post_norm", "additive"])
+@pytest.mark.parametrize("most", [1, 10_000])
+def test_pairs_are_scored_in_parts_that_fit(loaded, monkeypatch, name, most):
+    engine = loaded(name, "tflite")
     expected = engine.score(SENTENCES, SENTENCES[::-1])
-    monkeypatch.setattr(tflite, "_MOST_SCORES", 1)
+    monkeypatch.setattr(dynamic_steps, "_MOST_SCORES", most)
     assert engine.score(SENTENCES, SENTENCES[::-1]) == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_shortlist_limits_each_sentence_to_its_own_pieces(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(shortlist, "FREQUENT", 20)
-    monkeypatch.setattr(shortlist, "FOR_EACH_PIECE", 3)
-    model, pairs = source("rotary"), list(itertools.islice(Corpus.load("demo"), 500))
-    engine = formats.load(interop.export(model, "tflite", tmp_path / "x", shortlist=pairs).path)
+def test_int8_refuses_to_compute_in_float32(exported):
+    with pytest.raises(UserError, match="int8 TFLite export cannot run with precision=float32"):
+        formats.load(exported("real", "tflite", "int8").path, precision="float32")
+
+
+def test_a_shortlist_limits_each_sentence_to_its_own_pieces(source, exported, loaded, tmp_path):
+    model, engine = source("post_norm"), loaded("post_norm", "tflite", short=True)
+    learned = Shortlist.load(exported("post_norm", "tflite", short=True).path / layout.SHORTLIST)
     greedy = model.decoding.replace(beam_size=1)
     found = engine.translate(SENTENCES, greedy)
     assert [one[0].text for one in found] != [e[0].text for e in model.translate(SENTENCES, greedy)]
     for text, [translation] in zip(SENTENCES[:2], found, strict=False):
         ids, output = model.padded_ids([text]), [model.config.start_id]
-        [allowed] = shortlist.Shortlist.learn(pairs, model.vocabulary).allowed(ids)
+        [allowed] = learned.allowed(ids)
         while output[-1] != model.config.end_id and len(output) < ids.size + greedy.extra_length:
             allowed[model.config.end_id] = len(output) > 1
             logits = model.model((ids, np.int32([output])))[0, -1]
@@ -120,9 +124,10 @@ def test_a_shortlist_limits_each_sentence_to_its_own_pieces(source, tmp_path, mo
     expected = model.score(SENTENCES, SENTENCES[::-1])
     assert engine.score(SENTENCES, SENTENCES[::-1]) == pytest.approx(expected, abs=1e-3)
     with pytest.raises(UserError, match="Only a TFLite export .* takes a shortlist"):
-        interop.export(model, "saved_model", tmp_path / "y", shortlist=pairs)
+        interop.export(model, "saved_model", tmp_path / "y", shortlist=[("Hi", "Hallo")])
 
 
+@pytest.mark.release
 def test_a_shortlist_loses_at_most_0_3_bleu(source, loaded, real_data, tmp_path):
     train, test = (Corpus.load(f"{real_data}/tatoeba/{name}.tsv") for name in ("train", "test"))
     report = interop.export(source("real"), "tflite", tmp_path / "x", "int8", shortlist=train)

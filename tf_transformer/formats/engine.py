@@ -2,11 +2,13 @@
 
 import abc
 import dataclasses
+import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from tf_transformer import runtime
 from tf_transformer.config import DecodingConfig, TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.model_directory import Description, Languages
@@ -105,3 +107,9 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         """The log-probability of each target, its end included, given its source."""
+
+
+def count_threads(most: int | None = None) -> int:
+    """As many as OMP_NUM_THREADS says, or else one for each core that this process may use."""
+    chosen, cores = os.environ.get("OMP_NUM_THREADS", ""), runtime.cores()
+    return max(1, int(chosen)) if chosen.isdecimal() else min(cores, most or cores)

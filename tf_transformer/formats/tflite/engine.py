@@ -2,99 +2,125 @@
 
 import contextlib
 import functools
-import os
+import queue
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from tf_transformer import runtime
 from tf_transformer.config import DecodingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.formats import layout, numpy_search
-from tf_transformer.formats.engine import Engine, EngineConfig, Hypothesis
-from tf_transformer.formats.tflite.graphs import Decoder, Graphs, has_fixed_shapes
-from tf_transformer.model_directory import Description
+from tf_transformer.formats.engine import Engine, EngineConfig, Hypothesis, count_threads
 from tf_transformer.text.shortlist import Shortlist
 
+try:
+    from ai_edge_litert import schema_py_generated as schema
+
+    from tf_transformer.formats.tflite.dynamic_steps import DynamicSteps
+    from tf_transformer.formats.tflite.fixed_steps import FixedSteps, SplitFile
+    from tf_transformer.formats.tflite.steps import Steps
+except ImportError:
+    raise UserError("TFLite needs LiteRT: pip install ai-edge-litert") from None
+
 _MOST_THREADS = 4
-_FEWEST_IN_A_LANE = 4  # Sentences. With fewer, the threads share each op instead.
-_MOST_SCORES = 2**24  # Log-probabilities that one call gives back when it scores pairs.
 
 
 class TFLiteEngine(Engine):
-    """A batch is dealt out to an interpreter for each core. Threads that call it take turns."""
+    """A batch is dealt out to lanes, each a thread with its own copy of the graphs.
 
-    def __init__(self, description: Description, content: bytes, directory: Path) -> None:
-        self.adopt(description)
-        self._content, self._threads = content, count_threads()
-        self._graphs, self._turn = Graphs(self._content, self._threads), threading.Lock()
-        has_shortlist = self._graphs.has_shortlist
-        self._shortlist = Shortlist.load(directory / layout.SHORTLIST) if has_shortlist else None
+    A few sentences go to one copy instead, whose threads share each op. Callers take turns.
+    """
 
-    @staticmethod
-    def load(directory: Path, options: EngineConfig) -> Engine:
-        """The engine for either kind of export."""
-        options.refuse_unsupported("A TFLite export")
-        description = layout.read_description(directory, "tflite")
+    def __init__(self, directory: Path, options: EngineConfig) -> None:
+        self.adopt(layout.read_description(directory, "tflite"))
         content = (directory / layout.TFLITE).read_bytes()
-        if not has_fixed_shapes(content):
-            return TFLiteEngine(description, content, directory)
-        from tf_transformer.formats.tflite.fixed_engine import FixedShapesEngine
+        file = schema.Model.GetRootAs(content)
+        if options.precision != "auto" and _holds_int8(file):
+            options.refuse_unsupported("An int8 TFLite export")
+        options.refuse_unsupported("A TFLite export", "float32")
 
-        return FixedShapesEngine(description, content, (directory / layout.SHORTLIST).exists())
+        # Signatures of fixed shapes end in their lengths.
+        self._has_fixed_shapes = file.SignatureDefs(0).SignatureKey()[-1:].isdigit()
+        shortlist = (
+            Shortlist.load(path) if (path := directory / layout.SHORTLIST).exists() else None
+        )
+        self._new_steps: Callable[[int], Steps] = (
+            functools.partial(FixedSteps, SplitFile(content), self.config, shortlist)
+            if self._has_fixed_shapes
+            else functools.partial(DynamicSteps, content, self.config, shortlist)
+        )
+        self._threads, self._turn = count_threads(_MOST_THREADS), threading.Lock()
+        self._alone = self._new_steps(self._threads)
+
+    @classmethod
+    def load(cls, directory: Path, options: EngineConfig) -> Self:
+        return cls(directory, options)
 
     def translate(
         self, sentences: Sequence[str], decoding: DecodingConfig
     ) -> list[list[Hypothesis]]:
-        refuse_sampling(decoding)
-        count, search = self._threads, functools.partial(self._search, decoding)
-        with self._turn, _clearing_tracebacks():
-            if count == 1 or len(sentences) < count * _FEWEST_IN_A_LANE:
-                return search(self._graphs, sentences) if sentences else []
-            with ThreadPoolExecutor(count) as pool:
-                shares = (sentences[lane::count] for lane in range(count))
-                found = list(pool.map(search, self._lanes, shares))
-        return [found[index % count][index // count] for index in range(len(sentences))]
+        self._check(decoding)
+        return self._deal_out(functools.partial(self._search, decoding), sentences)
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
-        source_ids, target_ids = self.padded_ids(sources), self.padded_ids(targets, target=True)
-        size = max(1, _MOST_SCORES // (target_ids.shape[1] * self.config.vocab_size))
-        scores = []
-        for start in range(0, len(source_ids), size):
-            with self._turn:
-                scores += self._score(source_ids[start:][:size], target_ids[start:][:size])
-        return scores
+        return self._deal_out(self._score, list(zip(sources, targets, strict=True)))
 
     @functools.cached_property
-    def _lanes(self) -> list[Graphs]:
+    def _lanes(self) -> list[Steps]:
         """Each holds the weights once more, so none is made before a batch needs it."""
-        return [Graphs(self._content, 1) for _ in range(self._threads)]
+        return [self._new_steps(1) for _ in range(self._threads)]
+
+    def _deal_out(self, work: Callable[[Steps, Any], list[Any]], items: Sequence[Any]) -> list[Any]:
+        """Divides `items` into shares, and gives what `work` makes of them in the items' order."""
+        fewest_in_a_lane = 2 if self._has_fixed_shapes else 4
+        lanes = self._threads if len(items) >= self._threads * fewest_in_a_lane else 1
+        count = len(items) if self._has_fixed_shapes else min(lanes, len(items))
+        shares = [items[first::count] for first in range(count)]
+        free: queue.SimpleQueue[Steps] = queue.SimpleQueue()
+
+        def in_a_free_lane(share: Sequence[Any]) -> list[Any]:
+            steps = free.get()
+            try:
+                return work(steps, share)
+            finally:
+                free.put(steps)
+
+        with self._turn, _clearing_tracebacks():
+            if lanes == 1:
+                results = [work(self._alone, share) for share in shares]
+            else:
+                for steps in self._lanes:
+                    free.put(steps)
+                with ThreadPoolExecutor(lanes) as pool:
+                    results = list(pool.map(in_a_free_lane, shares))
+        return [results[index % count][index // count] for index in range(len(items))]
 
     def _search(
-        self, decoding: DecodingConfig, graphs: Graphs, sentences: Sequence[str]
+        self, decoding: DecodingConfig, steps: Steps, sentences: Sequence[str]
     ) -> list[list[Hypothesis]]:
         config, source_ids = self.config, self.padded_ids(sentences)
         caps = self.output_caps((source_ids != config.pad_id).sum(1) - 1, decoding)
-        # The search counts in places among `pieces`, which without a shortlist are the ids.
-        pieces, allowed = self._candidates(source_ids)
-        pad, start, end = np.searchsorted(pieces, [config.pad_id, config.start_id, config.end_id])
-        never = sorted({pad, start} - {end})
-        memory = graphs.memory(source_ids, config.pad_id, pieces, allowed)
-        decoder = Decoder(graphs.decode, memory, config.attention_window)
+        steps.begin(source_ids, scoring=False)
+        # The cache is never reordered. This marks the entries that each hypothesis descends from.
+        history, last_live = np.zeros((len(sentences), 1, 0), bool), np.arange(len(sentences))
 
-        def step(live: np.ndarray, ids: np.ndarray, parents: np.ndarray) -> np.ndarray:
-            next_piece = decoder.advance(live, pieces[ids], parents)
-            next_piece[:, :, never] = numpy_search.NEVER
-            if ids.shape[2] == 1:  # No translation is empty.
-                next_piece[:, :, end] = numpy_search.NEVER
+        def step(live: np.ndarray, ids: np.ndarray, parents: np.ndarray) -> Any:
+            nonlocal history, last_live
+            _, n, length = ids.shape
+            past = history[last_live.searchsorted(live)[:, None], parents]
+            itself = np.eye(n, dtype=bool)[None].repeat(len(live), 0)
+            history, last_live = np.concatenate([past, itself], 2), live
+            next_piece = steps.candidates(live, ids[:, :, -1], length - 1, past)
             if decoding.no_repeat_ngram_size:
                 numpy_search.block_repeats(next_piece, ids[:, :, 1:], decoding.no_repeat_ngram_size)
             return next_piece
 
+        start, end = steps.pieces.searchsorted([config.start_id, config.end_id])
         results = numpy_search.beam_search(
             step,
             caps,
@@ -108,34 +134,45 @@ class TFLiteEngine(Engine):
         decode = self.vocabulary.decode
         return [
             [
-                Hypothesis(decode(pieces[ids].tolist()), score, len(ids) >= cap)
+                Hypothesis(decode(steps.pieces[ids].tolist()), score, len(ids) >= cap)
                 for ids, score in found
             ]
             for found, cap in zip(results, caps.tolist(), strict=True)
         ]
 
-    def _score(self, source_ids: np.ndarray, target_ids: np.ndarray) -> list[float]:
-        """One call, with a target's pieces where a search has a beam's hypotheses."""
-        config, decode, (batch_size, length) = self.config, self._graphs.decode, target_ids.shape
-        pieces = np.arange(config.vocab_size, dtype=np.int32)
-        memory = self._graphs.memory(source_ids, config.pad_id, pieces, True)
-        decode.allocate(memory, batch_size, length, slots=1)
-        ids = np.pad(target_ids[:, :-1], [(0, 0), (1, 0)], constant_values=config.start_id)
-        mask = np.pad(np.tri(length, dtype=bool), [(0, 0), (1, 0)])
-        decode.run(ids=ids, positions=np.arange(length), mask=mask)
-        scores = np.take_along_axis(decode["log_probabilities"], target_ids[:, :, None], 2)
-        return (scores[:, :, 0] * (target_ids != config.pad_id)).sum(1).tolist()
+    def _score(self, steps: Steps, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        """A step takes a run of each target's pieces, where a search has a beam's hypotheses."""
+        sources, targets = zip(*pairs, strict=True)
+        steps.begin(self.padded_ids(sources), scoring=True)
+        target_ids, size = self.padded_ids(targets, target=True), steps.most_scored_at_once()
+        ids = np.insert(target_ids, 0, self.config.start_id, axis=1)
+        length, scores = target_ids.shape[1], []
+        for start in range(0, length, size):
+            run = np.arange(start, min(start + size, length))
+            past = np.ones((len(pairs), len(run), start), bool)
+            scores.append(steps.scores(ids[:, run], run, past, target_ids[:, run]))
+        return (np.concatenate(scores, 1) * (target_ids != self.config.pad_id)).sum(1).tolist()
 
-    def _candidates(self, source_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray | bool]:
-        """The pieces to score, and which of them each sentence may use [batch, pieces]."""
-        config = self.config
-        if self._shortlist is None:
-            return np.arange(config.vocab_size, dtype=np.int32), True
-        unpadded = np.where(source_ids == config.pad_id, config.end_id, source_ids)
-        allowed = self._shortlist.allowed(unpadded)
-        needed = allowed.max(0)
-        needed[[config.pad_id, config.start_id]] = True
-        return np.flatnonzero(needed).astype(np.int32), allowed[:, needed]
+    def _check(self, decoding: DecodingConfig) -> None:
+        if decoding.samples:
+            raise UserError(
+                "A TFLite export cannot sample; leave top_k and top_p out, or use the model "
+                "directory."
+            )
+        for name in ("beam_size", "extra_length", "no_repeat_ngram_size"):
+            wanted, room = getattr(decoding, name), getattr(self.decoding, name)
+            fits = wanted <= room or (room and name == "no_repeat_ngram_size")
+            if self._has_fixed_shapes and not fits:
+                raise UserError(
+                    f"This export has fixed shapes, with room for {name}={room}. For {wanted}, "
+                    f"export it again with --{name}={wanted}."
+                )
+
+
+def _holds_int8(file: Any) -> bool:
+    graph = file.Subgraphs(0)
+    types = (graph.Tensors(index).Type() for index in range(graph.TensorsLength()))
+    return schema.TensorType.INT8 in types
 
 
 @contextlib.contextmanager
@@ -146,16 +183,3 @@ def _clearing_tracebacks() -> Iterator[None]:
     except BaseException as error:
         traceback.clear_frames(error.__traceback__)
         raise
-
-
-def refuse_sampling(decoding: DecodingConfig) -> None:
-    if decoding.samples:
-        raise UserError(
-            "A TFLite export cannot sample; leave top_k and top_p out, or use the model directory."
-        )
-
-
-def count_threads() -> int:
-    """One for each core that this process may use, or as many as OMP_NUM_THREADS says."""
-    chosen = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(chosen)) if chosen.isdecimal() else min(runtime.cores(), _MOST_THREADS)
