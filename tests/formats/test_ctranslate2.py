@@ -1,11 +1,14 @@
 import dataclasses
 import itertools
 import re
+import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import ctranslate2 as ctranslate2_runtime
+import numpy as np
 import pytest
-from formats.random_models import SENTENCES
+from formats.random_models import SENTENCES, random_engine
 
 from tf_transformer import Corpus, TransformerConfig, UserError, formats, interop
 from tf_transformer.formats.ctranslate2 import writer as ctranslate2
@@ -49,12 +52,12 @@ def test_positions_beyond_the_table_are_refused(loaded):
 
 
 @pytest.mark.slow
-def test_a_shortlist_is_its_vocabulary_map(source, tmp_path, monkeypatch):
+def test_a_shortlist_is_its_vocabulary_map(source, exported, monkeypatch):
+    model, path = source("post_norm"), exported("post_norm", "ctranslate2", short=True).path
     monkeypatch.setattr(shortlist, "FREQUENT", 20)
     monkeypatch.setattr(shortlist, "FOR_EACH_PIECE", 3)
-    model, pairs = source("post_norm"), list(itertools.islice(Corpus.load("demo"), 500))
-    path = interop.export(model, "ctranslate2", tmp_path / "x", shortlist=pairs).path
     pieces, ids = model.vocabulary.pieces, model.padded_ids(SENTENCES[:1])
+    pairs = itertools.islice(Corpus.load("demo"), 500)
     [allowed] = shortlist.Shortlist.learn(pairs, model.vocabulary).allowed(ids)
     [found] = ctranslate2_runtime.Translator(str(path)).translate_batch(
         [pieces(ids[0, :-1].tolist())], use_vmap=True, beam_size=1, min_decoding_length=20
@@ -63,6 +66,60 @@ def test_a_shortlist_is_its_vocabulary_map(source, tmp_path, monkeypatch):
     greedy = model.decoding.replace(beam_size=1)
     [[short]], [[full]] = (e.translate(SENTENCES[:1], greedy) for e in (formats.load(path), model))
     assert short.score != pytest.approx(full.score, abs=0.1)
+
+
+@pytest.mark.slow
+def test_only_a_score_that_would_be_wrong_is_computed_again(source, exported, monkeypatch):
+    engine, model = formats.load(exported("real", "ctranslate2").path), source("real")
+    monkeypatch.setattr(engine, "_score", again := Mock(side_effect=engine._score))
+    texts, greedy = [SENTENCES[0], SENTENCES[2], "I am here."], model.decoding.replace(beam_size=1)
+    for decoding, count in ((greedy, 0), (greedy.replace(extra_length=0), 1)):
+        found, expected = (one.translate(texts, decoding) for one in (engine, model))
+        assert found == [[e._replace(score=pytest.approx(e.score, abs=1e-4))] for [e] in expected]
+        assert again.call_count == count
+    assert len(again.call_args.args[0]) == sum(best.truncated for [best] in found)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("favourite", ["pad_id", "start_id", "end_id"])
+def test_what_the_model_may_not_write_is_searched_for_again(tmp_path, favourite):
+    model = random_engine(num_decoder_layers=1, output_bias=True)
+    bias = model.model.embedding.bias
+    bias.assign_add(9 * (np.arange(bias.shape[0]) == getattr(model.config, favourite)))
+    # The export's check compares greedy translations and their scores with the model's.
+    report = interop.export(model, "ctranslate2", tmp_path / "export")
+    assert report.agreeing == report.probes
+    engine = formats.load(report.path)
+    assert all(best.text for [best] in engine.translate(SENTENCES[:2], engine.decoding))
+
+
+@pytest.mark.slow
+def test_many_batches_go_side_by_side_unless_the_files_have_gone(exported, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    copy = shutil.copytree(exported("real", "ctranslate2").path, tmp_path / "copy")
+    engine, orphan = formats.load(copy), formats.load(copy)
+    batches = [[f"{text} {n}" for text in SENTENCES[:3]] for n in range(5)] + [[]]
+    expected = [[best.text for [best] in engine.translate(b, engine.decoding)] for b in batches]
+    for one, lanes in ((engine, 3), (orphan, 1)):
+        found = one.translate_batches(batches, engine.decoding)
+        assert [[best.text for [best] in batch] for batch in found] == expected
+        assert one._in_lanes.num_translators == lanes
+        shutil.rmtree(copy, ignore_errors=True)
+
+
+@pytest.mark.slow
+def test_it_takes_a_gpu_and_the_cpu_if_that_fails(exported, monkeypatch, caplog):
+    path, real = exported("real", "ctranslate2", "int8").path, ctranslate2_runtime.Translator
+    on_gpu = Mock(device="cuda")
+    opened = Mock(side_effect=lambda at, device, **s: on_gpu if device == "cuda" else real(at, **s))
+    monkeypatch.setattr(ctranslate2_runtime, "Translator", opened)
+    monkeypatch.setattr(ctranslate2_runtime, "get_cuda_device_count", lambda: 1)
+    monkeypatch.setattr(ctranslate2_runtime, "get_supported_compute_types", lambda _: {"float32"})
+    assert formats.load(path)._in_lanes is on_gpu
+
+    on_gpu.score_batch.side_effect = RuntimeError("Library libcublas.so.12 is not found")
+    assert formats.load(path, precision="float32")._alone.compute_type == "float32"
+    assert "runs on the CPU: Library libcublas" in caplog.text
 
 
 def test_a_setting_that_it_cannot_express_is_refused_by_name():
