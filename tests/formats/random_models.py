@@ -36,10 +36,10 @@ def random_engine(decoding=None, **settings):
     generator = np.random.default_rng(0)
     for weight in model.weights:
         weight.assign(generator.normal(weight.name == "gamma", 0.25, weight.shape))
-    embeddings = model.embedding.embeddings.numpy() / 2
+    embeddings = model.embedding.output_matrix.numpy() / 2
     if config.norm == "layer":
         last_bias = (model.decoder_norm or model.decoder_layers[-1].feed_forward_norm).beta.numpy()
         embeddings[config.end_id] = _EAGERNESS_TO_END * last_bias / (last_bias @ last_bias)
-    model.embedding.embeddings.assign(embeddings)
+    model.embedding.output_matrix.assign(embeddings)
     decoding = decoding or DecodingConfig(beam_size=3, extra_length=6)
     return ModelEngine(model, vocabulary(), decoding, Languages("en", "de"))

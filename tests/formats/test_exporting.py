@@ -86,10 +86,7 @@ def swap_norms(monkeypatch):
 
 
 def break_search(monkeypatch):
-    def search(self, sources, cap, decoding):
-        return [[source[:1]] for source in sources]
-
-    monkeypatch.setattr(CTranslate2Engine, "_search", search)
+    monkeypatch.setattr(CTranslate2Engine, "_text", lambda self, pieces: "Wrong")
 
 
 def break_runtime(monkeypatch):

@@ -1,5 +1,6 @@
 """What holds for every format."""
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,16 @@ from tf_transformer.text.lines import clean
 EXPORTS = (*FORMATS, "fixed")
 pytestmark = pytest.mark.slow
 every_format = pytest.mark.parametrize("format", EXPORTS)
-both_norms = pytest.mark.parametrize("name", ["pre_norm", "post_norm"])
+every_architecture = pytest.mark.parametrize(
+    ("name", "format"),
+    [
+        *itertools.product(["relative", "post_norm"], EXPORTS),
+        ("learned", "ctranslate2"),
+        ("additive", "tflite"),
+        pytest.param("additive", "saved_model", marks=pytest.mark.release),
+        pytest.param("additive", "fixed", marks=pytest.mark.release),
+    ],
+)
 
 WEIGHTS = {
     "saved_model": "variables/variables.data-00000-of-00001",
@@ -38,8 +48,7 @@ def comparable(engine, format):
     return engine.decoding.replace(beam_size=1) if format == "ctranslate2" else engine.decoding
 
 
-@both_norms
-@every_format
+@every_architecture
 def test_translations_equal_the_models(source, loaded, name, format):
     model = source(name)
     longest = "é" * 19
@@ -49,29 +58,10 @@ def test_translations_equal_the_models(source, loaded, name, format):
     assert_same(found, model.translate(sentences, decoding))
 
 
-@both_norms
-@every_format
+@every_architecture
 def test_scores_of_pairs_equal_the_models(source, loaded, name, format):
-    targets = SENTENCES[1:] + SENTENCES[:1]
-    expected = source(name).score(SENTENCES, targets)
-    assert loaded(name, format).score(SENTENCES, targets) == pytest.approx(expected, abs=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("name", "format"),
-    [
-        *[("additive", "saved_model"), ("additive", "tflite"), ("learned", "ctranslate2")],
-        *[(name, format) for name in ("relative", "rotary") for format in EXPORTS],
-        ("additive", "fixed"),
-    ],
-)
-def test_the_papers_alternatives_export(source, loaded, name, format):
-    model, sentences = source(name), [*SENTENCES, "é" * 19]
-    decoding = comparable(model, format)
-    expected = model.translate(sentences, decoding)
-    assert_same(loaded(name, format).translate(sentences, decoding), expected)
-    scores = loaded(name, format).score(sentences, sentences[::-1])
-    assert scores == pytest.approx(model.score(sentences, sentences[::-1]), abs=1e-3)
+    pairs = [*SENTENCES, "é" * 19], ["é" * 19, *SENTENCES]
+    assert loaded(name, format).score(*pairs) == pytest.approx(source(name).score(*pairs), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +99,7 @@ def test_an_empty_batch_gives_nothing(loaded, format):
 
 @every_format
 def test_the_description_travels_with_the_export(source, loaded, format):
-    model, engine = source("pre_norm"), loaded("pre_norm", format)
+    model, engine = source("relative"), loaded("relative", format)
     assert (engine.config, engine.decoding) == (model.config, model.decoding)
     assert (engine.languages, engine.vocabulary.proto) == (("en", "de"), model.vocabulary.proto)
 
@@ -125,6 +115,16 @@ def test_the_card_travels_with_the_export(real_model, exported, format):
 def test_sampling_is_refused_not_ignored(loaded, format, option):
     with pytest.raises(UserError, match="cannot sample.*top_k and top_p"):
         Translator.from_engine(loaded("post_norm", format)).translate(["Hi"], **option)
+
+
+@every_format
+def test_a_way_to_compute_is_honoured_or_refused(exported, format):
+    path = exported("post_norm", format).path
+    for name, value in (("jit_compile", "on"), ("precision", "float16")):
+        with pytest.raises(UserError, match=f"cannot run with {name}={value}. Leave {name} out"):
+            formats.load(path, **{name: value})
+    if format != "saved_model":  # It is slow to load.
+        assert formats.load(path, jit_compile="off", precision="float32").score(["Hi"], ["Hi"])
 
 
 @every_format

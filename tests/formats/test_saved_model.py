@@ -77,7 +77,7 @@ def test_each_weight_is_stored_once(source, exported):
     assert max(tensor.ByteSize() for tensor in constants) < 10_000
 
 
-@pytest.mark.parametrize("name", ["real", "pre_norm", "post_norm"])
+@pytest.mark.parametrize("name", ["real", "relative", "post_norm"])
 def test_it_asks_for_no_xla_no_device_and_no_other_ops(exported, name):
     [graph] = read_proto(exported(name, "saved_model").path).meta_graphs
     functions = graph.graph_def.library.function

@@ -1,6 +1,7 @@
 """What every export goes through: write beside, check against the model, then rename."""
 
 import contextlib
+import copy
 import dataclasses
 import importlib
 from collections.abc import Iterable, Iterator
@@ -179,7 +180,11 @@ def _source(
         )
     defaults = {name: getattr(engine.decoding, name) for name in SEARCH_OPTIONS}
     decoding = DecodingConfig.from_dict(defaults | search_options)
-    own = engine.model
-    weights = own if own.compute_dtype == "float32" else copies.float32_copy(own)
     chosen = targets.with_language(engine.description, target_lang, "The model", insist=False)
-    return ModelEngine(weights, chosen.vocabulary, decoding, chosen.languages)
+    if engine.model.compute_dtype == "float32":
+        source = copy.copy(engine)  # It shares the graphs that the engine has traced already.
+    else:
+        source = ModelEngine(copies.float32_copy(engine.model), engine.vocabulary)
+    source.adopt(dataclasses.replace(chosen, decoding=decoding, card=engine.model.card))
+    source.jit_compile = "off"
+    return source
