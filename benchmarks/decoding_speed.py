@@ -29,6 +29,7 @@ from tf_transformer.evaluation.scores import bleu
 from tf_transformer.model_directory import Description
 
 BASE = "google-t5/t5-small"
+KERAS, THIN = "Keras model", "our CTranslate2 int8 engine, no protection"
 EXPORTS = {
     "SavedModel": ("saved_model", None),
     "TFLite float32": ("tflite", None),
@@ -100,6 +101,8 @@ def start(name: str, model: Path, stack: contextlib.ExitStack, prefix: str = "")
     """A worker for each of the contestant's ways to use the cores."""
     if name == "transformers":
         return [stack.enter_context(Worker(name, BASE, prefix=prefix))]
+    if name.endswith("no protection"):
+        return [stack.enter_context(Worker("ours", model, protect=False))]
     if not name.startswith("CTranslate2"):
         return [stack.enter_context(Worker("ours", model))]
     cores, settings = runtime.cores(), {"prefix": prefix, "use_vmap": name.endswith("shortlist")}
@@ -155,7 +158,9 @@ def base(
         return sum(map(tokens, result.answer["texts"])) / result.seconds
 
     with contextlib.ExitStack() as stack:
-        contestants = paths | {"transformers": model}
+        contestants = (
+            {KERAS: model} | paths | {THIN: paths["CTranslate2 int8"], "transformers": model}
+        )
         workers = {name: start(name, path, stack, prefix) for name, path in contestants.items()}
         one = race(workers, sources[:4], [1], rounds, trial=sources[:1])
         many = race(workers, sources, [32], rounds, trial=sources[:16])
@@ -183,7 +188,8 @@ def trained(model: Path, data: Path, home: Path, rounds: int) -> None:
     sources, references = zip(*tft.Corpus.load(str(data / "test.tsv")), strict=True)
     paths = make_exports(model, tft.Corpus.load(str(data / "train.tsv")), home, list(EXPORTS))
     with contextlib.ExitStack() as stack:
-        workers = {name: start(name, path, stack) for name, path in paths.items()}
+        contestants = {KERAS: model} | paths | {THIN: paths["CTranslate2 int8"]}
+        workers = {name: start(name, path, stack) for name, path in contestants.items()}
         results = race(workers, sources, [32, 128], rounds)
     print_header("Shipped model", "Sentences/s", "BLEU", "Peak memory, MB", "Cold start, s")
     for name, (seconds, answer, cold_start) in zip(

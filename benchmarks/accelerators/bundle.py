@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+SEARCHED_SENTENCES = (1, 64)  # There is a program `search-N` for each.
+
 
 def read_task(directory: Path) -> dict[str, Any]:
     return json.loads((directory / "task.json").read_text())

@@ -1,4 +1,4 @@
-"""Compiles exported steps, and the JAX peer, for devices that are not here. Nothing is timed.
+"""Compiles the exported programs, and the JAX peer, for devices that are not here. None is run.
 
     python benchmarks/accelerators/estimate.py DIRECTORY...
 
@@ -8,9 +8,11 @@ results, as if there were no cache.
 
 import argparse
 import importlib.util
+import itertools
 import math
 import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,7 +26,7 @@ import jax_transformer
 from jax.experimental import topologies
 from stablehlo import Program
 
-_LAUNCHED = ("fusion", "custom-call", "copy", "convolution")
+_LAUNCHED = ("fusion", "custom-call", "copy", "convolution", "sort")
 _INSTRUCTION = re.compile(r"^ +(?:ROOT )?(%\S+) = (.+?) ([a-z-]+)\((.*?)\)(.*)$", re.MULTILINE)
 
 
@@ -40,27 +42,31 @@ class Target(NamedTuple):
     device: Any
     options: dict[str, Any]
 
-    def cost(self, function: jax.stages.Wrapped, *arguments: Any, vector: int = 0) -> Cost:
-        """`vector` is the bytes of the gradients that the program takes from the all-reduce."""
+    def compile(self, function: jax.stages.Wrapped, *arguments: Any) -> jax.stages.Compiled:
         there = jax.sharding.SingleDeviceSharding(self.device)
         placed = jax.tree.map(
             lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=there), arguments
         )
-        compiled = function.lower(*placed).compile(self.options)
+        return function.lower(*placed).compile(self.options)
+
+    def cost(self, function: jax.stages.Wrapped, *arguments: Any, vector: int = 0) -> Cost:
+        """`vector` is the bytes of the gradients that the program takes from the all-reduce."""
+        compiled = self.compile(function, *arguments)
         memory = compiled.memory_analysis()
         # Results that are not variables, such as gradients, are alive with the temporaries.
         new = memory.output_size_in_bytes - memory.alias_size_in_bytes
-        kernels, traffic = count(compiled.as_text(), vector)
+        hlo = compiled.as_text()
+        kernels, traffic = count(hlo[hlo.rindex("\nENTRY ") :], vector)
         return Cost(
             kernels, traffic, memory.temp_size_in_bytes + new, memory.argument_size_in_bytes
         )
 
 
-def count(hlo: str, vector: int) -> tuple[int, int]:
+def count(computation: str, vector: int = 0) -> tuple[int, int]:
     """Kernels and traffic. Each kernel reads only its own slice of the `vector`: it counts once."""
     sizes: dict[str, int] = defaultdict(int)
     kernels, traffic = 0, vector
-    for name, shape, op, operands, _ in _INSTRUCTION.findall(hlo[hlo.rindex("\nENTRY ") :]):
+    for name, shape, op, operands, _ in _INSTRUCTION.findall(computation):
         if op in ("while", "conditional"):
             raise SystemExit(f"The program has a {op}, whose kernels this would not count.")
         if op == "custom-call":
@@ -110,10 +116,36 @@ def costs(target: Target, directory: Path) -> Iterator[tuple[str, Cost]]:
     yield "plain JAX, one device", target.cost(jax_transformer.make_step(task), batch, state)
 
 
+def search_cost(target: Target, directory: Path, sentences: int) -> tuple[int, int, float]:
+    """The kernels of one turn of the search's loop, its temporaries, and the seconds to compile."""
+    with jax.enable_x64():
+        program = Program(bundle.read_program(directory, f"search-{sentences}"))
+        start = time.process_time()
+        compiled = target.compile(program.jit(), *program.arguments)
+        seconds = time.process_time() - start
+    hlo = compiled.as_text()
+    [names] = re.findall(r" while\(.*condition=(%[\w.-]+), body=(%[\w.-]+)", hlo)
+    parts = (hlo.partition(f"\n{name} ")[2].partition("\n}")[0] for name in names)
+    kernels = sum(count(part)[0] for part in parts)
+    return kernels, compiled.memory_analysis().temp_size_in_bytes, seconds
+
+
+def print_searches(target: Target, directories: list[Path]) -> None:
+    print("| Device | Model | Sentences | Kernels a token | Temporaries, MB | Compiling, s |")
+    print("|---|---|--:|--:|--:|--:|")
+    for directory, sentences in itertools.product(directories, bundle.SEARCHED_SENTENCES):
+        kernels, temporaries, seconds = search_cost(target, directory, sentences)
+        start = f"| {target.name} | {directory.name} | {sentences} |"
+        print(f"{start} {kernels} | {temporaries / 1e6:,.0f} | {seconds:.0f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directories", nargs="+", type=Path)
     directories = parser.parse_args().directories
+    print("The beam search:\n")
+    print_searches(next(targets()), directories)
+    print("\nThe train step:\n")
     print("| Device | Model | Step | Kernels | Traffic, GB | Temporaries, MB | All memory, MB |")
     print("|---|---|---|--:|--:|--:|--:|")
     for target in targets():

@@ -4,7 +4,8 @@
     python benchmarks/accelerators/export.py DIRECTORY --real_batches --flagfile=base.flags
 
 All other flags are `train`'s, which makes the model here as it does for a run. `whole` is the step
-on one device. On several it is `gradients`, an all-reduce, and `update`.
+on one device. On several it is `gradients`, an all-reduce, and `update`. `search-N` is the
+beam search of N sentences.
 """
 
 import argparse
@@ -20,8 +21,10 @@ from tf_transformer import Vocabulary
 from tf_transformer.backend import graphs
 from tf_transformer.cli import train
 from tf_transformer.cli.flags import Flags
+from tf_transformer.config import DecodingConfig
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
+from tf_transformer.decoding.compiling import Searcher
 from tf_transformer.training import cluster, costs
 from tf_transformer.training.plan import Plan
 from tf_transformer.training.run import new_model
@@ -73,6 +76,15 @@ def export_parts(plan: Plan, strategy: tf.distribute.Strategy, data: Any, direct
     assert len(texts) == 2 * strategy.num_replicas_in_sync
     bundle.write_program(directory, "gradients", texts[0])
     bundle.write_program(directory, "update", texts[-1])
+
+
+def export_search(model: Any, directory: Path) -> None:
+    """The programs that `translate` compiles for one sentence and for a batch."""
+    searcher = Searcher(model, DecodingConfig(), "on")
+    for sentences in bundle.SEARCHED_SENTENCES:
+        source_ids = tf.ones(searcher.padded_shape(sentences, 32), tf.int32)
+        text = stablehlo(searcher.programs, source_ids, tf.constant(0))
+        bundle.write_program(directory, f"search-{sentences}", text)
 
 
 def stablehlo(program: Any, *arguments: Any) -> str:
@@ -129,6 +141,7 @@ def main() -> None:
     else:
         batches = [np.ones((5, options.rows, options.width))]
         export_parts(plan, replicas, as_data(batches[0]), directory)
+        export_search(model, directory)
     rows, width = batches[0][-1].shape
     task["batch"] = [field.shape for field in batches[0]]
     task["memory_estimate"] = costs.device_memory(model, task["precision"], rows * width, width)

@@ -1,7 +1,7 @@
 """One translator in a process of its own: python translate.py KIND MODEL SETTINGS.
 
 For each line of JSON with "sentences" and "batch_size", it prints their translations,
-the seconds that took, text to text, and its peak memory.
+the seconds that took, text to text, its peak memory and its device.
 """
 
 import json
@@ -15,18 +15,19 @@ from typing import Any
 Translate = Callable[[list[str], int], list[str]]  # (sentences, batch_size) gives texts.
 
 
-def ours(model: str) -> Translate:
-    from tf_transformer import Translator
+def ours(model: str, protect: bool = True, **settings: Any) -> Translate:
+    from tf_transformer import Translator, formats
 
-    translator = Translator.load(model)
+    translator = Translator.from_engine(formats.load(model, **settings))
 
     def translate(sentences: list[str], batch_size: int) -> list[str]:
-        return translator.translate(sentences, batch_size=batch_size, split_sentences=False)
+        options = {"batch_size": batch_size, "split_sentences": False, "protect": protect}
+        return translator.translate(sentences, **options)
 
     return translate
 
 
-def ctranslate2(model: str, prefix: str, use_vmap: bool, **settings: Any) -> Translate:
+def ctranslate2(model: str, prefix: str, use_vmap: bool = False, **settings: Any) -> Translate:
     import ctranslate2
     import sentencepiece
 
@@ -36,8 +37,10 @@ def ctranslate2(model: str, prefix: str, use_vmap: bool, **settings: Any) -> Tra
     def translate(sentences: list[str], batch_size: int) -> list[str]:
         if batch_size == 1 < len(sentences):  # One after the other, as single requests come.
             return [text for sentence in sentences for text in translate([sentence], 1)]
+        sources = pieces.encode([prefix + text for text in sentences], out_type=str, num_threads=1)
         results = translator.translate_batch(  # It sorts by length itself.
-            pieces.encode([prefix + text for text in sentences], out_type=str, num_threads=1),
+            sources,
+            max_decoding_length=max(map(len, sources)) + 50,
             max_batch_size=min(batch_size, -(-len(sentences) // translator.num_translators)),
             beam_size=4,
             use_vmap=use_vmap,
@@ -47,12 +50,12 @@ def ctranslate2(model: str, prefix: str, use_vmap: bool, **settings: Any) -> Tra
     return translate
 
 
-def transformers(model: str, prefix: str) -> Translate:
+def transformers(model: str, prefix: str, dtype: str = "float32") -> Translate:
     import torch
     from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(model)
-    network = AutoModelForSeq2SeqLM.from_pretrained(model)
+    network = AutoModelForSeq2SeqLM.from_pretrained(model, dtype=getattr(torch, dtype))
     network.eval().to("cuda" if torch.cuda.is_available() else "cpu")
 
     def translate(sentences: list[str], batch_size: int) -> list[str]:
@@ -80,6 +83,19 @@ def peak_megabytes() -> float | None:
     )
 
 
+def device(kind: str) -> str:
+    """Each library looks for a GPU in its own way, and silently takes the CPU if it finds none."""
+    if kind == "transformers":
+        has_gpu = sys.modules["torch"].cuda.is_available()
+    elif "tensorflow" in sys.modules:
+        has_gpu = sys.modules["tensorflow"].config.get_visible_devices("GPU")
+    else:
+        has_gpu = (
+            "ctranslate2" in sys.modules and sys.modules["ctranslate2"].get_cuda_device_count()
+        )
+    return "GPU" if has_gpu else "CPU"
+
+
 def main() -> None:
     kind, model, settings = sys.argv[1:]
     maker = {"ours": ours, "ctranslate2": ctranslate2, "transformers": transformers}[kind]
@@ -88,9 +104,8 @@ def main() -> None:
         request, start = json.loads(line), time.perf_counter()
         texts = translate(request["sentences"], request["batch_size"])
         seconds = time.perf_counter() - start
-        print(
-            json.dumps({"texts": texts, "seconds": seconds, "peak": peak_megabytes()}), flush=True
-        )
+        answer = {"texts": texts, "seconds": seconds, "peak": peak_megabytes()}
+        print(json.dumps(answer | {"device": device(kind)}), flush=True)
 
 
 if __name__ == "__main__":
