@@ -19,8 +19,8 @@ class Translator:
     """Translates lines of text with a `Transformer` or with any export of one.
 
     N lines give N lines, in order. Blank lines stay blank, a line of several sentences is
-    translated sentence by sentence, and numbers, placeholders, tags, addresses and emoji come
-    through unchanged.
+    translated sentence by sentence. Placeholders, tags, code, addresses and emoji come through
+    unchanged. Numbers and a glossary's terms are checked, and a missing one gets a warning.
     """
 
     engine: Engine
@@ -99,8 +99,9 @@ class Translator:
     ) -> list[str]:
         """The best translation of each line. `decoding_options` are `DecodingConfig`'s fields.
 
-        Without `protect`, it is the bare model's. `keep_layout` keeps indentation, tabs and fenced
-        code. `glossary` is a file of terms and their translations, a dict, or pairs.
+        With `protect=False` you get the model's own output, unchecked. `keep_layout` keeps line
+        breaks, indentation, tabs and fenced code. `glossary` gives terms with their translations,
+        as a file, a dict or a list of pairs.
         """
         if decoding_options.setdefault("n_best", 1) != 1:
             raise UserError("translate gives one translation a line; for n_best, call hypotheses.")

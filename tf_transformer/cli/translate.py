@@ -41,16 +41,17 @@ def define_flags(flags: Flags) -> None:
     flags.define("input", str, None, "The file to translate, instead of stdin.")
     flags.define("output", str, None, "The file to write, instead of stdout.")
     flags.define("document", bool, False, "Translate --input in the format that its suffix names.")
-    flags.define("encoding", str, None, "The input's, if not UTF-8, UTF-16 or Windows-1252.")
+    flags.define("encoding", str, None, "The input's encoding, if it is not detected.")
     flags.define("split_sentences", bool, True, "Translate a line sentence by sentence.")
-    flags.define("source_lang", str, None, "Whose rules split sentences; by default the model's.")
+    source = "The text's language, if not the model's. It decides how sentences are split."
+    flags.define("source_lang", str, None, source)
     define_protect_flag(flags)
     flags.define("keep_layout", bool, False, "Keep indentation, tabs and fenced code as they are.")
     define_glossary_flag(flags)
     flags.define("strict", bool, False, "End with status 1 if there was any warning.")
     flags.define("json", bool, False, "Write JSON Lines with scores, as --n_best does.")
     flags.define("targets", str, None, "Score this file's lines as translations of the input's.")
-    flags.define("batch_size", int, BATCH_SIZE, "Most sentences translated at once.")
+    flags.define("batch_size", int, BATCH_SIZE, "The most sentences to translate at once.")
     flags.define_settings(DecodingConfig)
     flags.define_settings(EngineConfig)
 
@@ -61,7 +62,7 @@ def define_ensemble_flag(flags: Flags) -> None:
 
 
 def define_protect_flag(flags: Flags) -> None:
-    help = "Keep numbers, placeholders, tags and the like. --noprotect gives the bare model."
+    help = "Keep placeholders and tags, and check numbers. --noprotect gives the model's own text."
     flags.define("protect", bool, True, help)
 
 
