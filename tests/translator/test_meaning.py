@@ -62,12 +62,21 @@ def test_a_right_answer_is_not_spoiled(case):
         ("en-fi", "in 3 cities", ["kolmessa kaupungissa"], ["neljässä kaupungissa"]),
         ("en-ar", "4 books", ["أربعة كتب", "٤ كتب"], ["خمسة كتب"]),
         ("en-th", "12 people", ["๑๒ คน", "สิบสองคน"], ["๑๓ คน"]),
+        ("en-fr", "2,000", ["2 mille", "deux mille"], ["200"]),
+        ("en-de", "6'7 and v1.2.3", ["6'7 und v1.2.3"], ["6'7 und v1.2.4"]),
         ("xx-yy", "1,500", ["1.500", "1500"], ["150"]),
     ],
 )
 def test_a_number_is_explained_by_what_is_common(languages, source, right, wrong):
     pair = Languages(*languages.split("-"))
     assert [one for one in right + wrong if numbers.compare(source, one, pair) == ([], [])] == right
+
+
+def test_numbers_can_be_read_in_every_language_with_a_two_letter_code():
+    from babel.localedata import locale_identifiers
+
+    for code in (code for code in locale_identifiers() if len(code) == 2):
+        assert numbers.compare("-1 or 21", "21 or 3", Languages("en", code)) == (["1"], ["3"]), code
 
 
 def test_a_number_is_put_back_where_the_model_copies_its_stand_in():

@@ -60,14 +60,19 @@ class Locale:
     @functools.cached_property
     def scales(self) -> dict[str, int]:
         """Words and abbreviations that multiply a number, such as "million", "Mio" and "万"."""
-        scales = {}
-        for power in (2, 3):  # A table of formats has no need for "hundred", or for "千".
-            one, spelled = self._spelled(1), self._spelled(10**power)
-            scales |= {word.removeprefix(o).strip(): 10**power for word in spelled for o in one}
+        ones = self._spelled(1)
+        scales = {  # The patterns for large numbers have no need for "hundred", or for "千".
+            word.removeprefix(one).strip(): size
+            for size in (100, 1000)
+            for word in self._spelled(size) - ones
+            for one in ones
+        }
         for size, pattern in self._compact:
             if word := folded(regex.sub(r"[0'.]|;.*", "", pattern)).strip():
-                scales[word] = size // 10 ** (pattern.partition(";")[0].count("0") - 1)
-        return {word: size for word, size in scales.items() if word}
+                scales[word] = size // 10 ** pattern.partition(";")[0].replace("0", "", 1).count(
+                    "0"
+                )
+        return {word: size for word, size in scales.items() if word and word not in ones}
 
     @functools.cached_property
     def scale_first(self) -> bool:
@@ -94,10 +99,8 @@ class Locale:
     @functools.cached_property
     def minus(self) -> regex.Pattern:
         """Matches the word for a minus sign."""
-        one = max(self._spelled(1), key=len, default="")
-        return regex.compile(
-            _any_of(word.replace(one, "").split()[0] for word in self._spelled(-1))
-        )
+        signs = (word.removesuffix(one) for word in self._spelled(-1) for one in self._spelled(1))
+        return regex.compile(_any_of({sign.strip() for sign in signs} - {""}))
 
     def _words_for(self, value: int) -> regex.Pattern:
         words = self._spelled(value) | {word for word, size in self.scales.items() if size == value}

@@ -33,7 +33,7 @@ PATTERN = regex.compile(
 )
 ANY_DIGIT = re.compile(rf"\d|{_FRACTION}")
 _SIGNS = str.maketrans("٫٬،．：’", ".,,.:'")
-_ONE_GROUP = re.compile(r"(?<![\d.,])[1-9]\d{0,2}[.,]\d{3}(?![.,]?\d)")  # A thousand, or one?
+_THREES = re.compile(r"(?<![\d.,])[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3}){0,4}(?![.,]?\d)")
 _GROUPED = re.compile(r"(\d{1,3}([.,'\s])(?:\d{2,3}\2)*\d{3})(?:(?!\2)[.,](\d+))?")
 _PM = regex.compile(r"\s?(?<![a-z])p\.?\s?m\b")
 _COUNTS_ONE = regex.compile(r"(?<!\d)1[.\-]?\s?\p{L}|\p{Sc}1")
@@ -79,13 +79,13 @@ def within(text: str) -> list[str]:
 
 
 def localized(text: str, languages: Languages) -> str:
-    """`text` as it is, unless its "3.141" would have another value in the target language."""
-    if not _ONE_GROUP.search(text):
+    """`text` as it is, unless its "3.141" or "1,500" would be misread in the target language."""
+    if not _THREES.search(text):
         return text
     ours, theirs = locales.of(languages.source), locales.of(languages.target)
     if None in (ours.decimal_sign, theirs.decimal_sign) or ours.decimal_sign == theirs.decimal_sign:
         return text
-    return _ONE_GROUP.sub(lambda number: theirs.format(*_values(number[0], ours)), text)
+    return _THREES.sub(lambda number: theirs.format(*_values(number[0], ours)), text)
 
 
 def _unmatched(ours: list[_Reading], theirs: list[_Reading]) -> tuple[list[_Reading], ...]:
@@ -107,7 +107,7 @@ def _read(text: str, locale: Locale, other: str, others: Locale | None = None) -
         digits, gap = match["digits"].translate(_SIGNS), folded(text[last_end : match.start()])
         after = folded(text[match.end() : match.end() + _REACH])
         values = _values(digits, locale)
-        one = _Reading(match["digits"], set(values), _parts(digits, match["digits"]))
+        one = _Reading(match["digits"], set(values), _parts(digits, match["digits"], values))
         scale, is_sure = _scale(
             gap[-_REACH:].split()[-1:] if locale.scale_first else [after], locale
         )
@@ -142,17 +142,17 @@ def _values(digits: str, locale: Locale) -> set[Decimal]:
         return {base ** int(exponent) for base in bases if base and exponent.lstrip("-").isdigit()}
     values = set()
     grouped = _GROUPED.fullmatch(digits)
-    is_ambiguous = _ONE_GROUP.fullmatch(digits)
-    if grouped and digits[0] != "0" and not (is_ambiguous and grouped[2] == locale.decimal_sign):
+    is_ambiguous = re.fullmatch(r"\d+[.,]\d{3}", digits)  # A thousand, or one?
+    if grouped and int(digits[0]) and not (is_ambiguous and grouped[2] == locale.decimal_sign):
         values.add(Decimal(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"))
     if re.fullmatch(r"\d*[.,]?\d+", digits) and not (values and locale.decimal_sign):
         values.add(Decimal(digits.replace(",", ".")))
     return values
 
 
-def _parts(digits: str, text: str) -> list[_Reading]:
+def _parts(digits: str, text: str, values: set[Decimal]) -> list[_Reading]:
     """The numbers in a time, a date, a version or a list. A full hour needs no minutes."""
-    if not re.fullmatch(r"\d\d?\.\d\d|\d+:\d+|\d+([.,:])\d+(?:\1\d+)+", digits):
+    if values and not re.fullmatch(r"\d\d?\.\d\d", digits):
         return []
     groups = re.findall(r"\d+", re.sub(r"[.:]00$", "", digits))
     return [_Reading(text, {Decimal(group)}, []) for group in groups]
@@ -177,7 +177,7 @@ def _abridged(values: set[Decimal], before: str, after: str) -> set[Decimal]:
     def others(value: Decimal) -> Iterator[Decimal]:
         if re.match(r"[kmbt][a-z]?\b", after):
             yield from (value * 1000**power for power in range(1, 5))
-        if 1900 <= value < 2100 and value % 10 == 0 and after[:1].isalpha():
+        if 1900 <= value < 2100 and value % 10 == 0 and after.lstrip("'’-")[:1].isalpha():
             yield value % 100
         if value < 100 and before in ("-", "–", "/"):
             yield from (value + 1900, value + 2000)
