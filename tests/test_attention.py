@@ -55,6 +55,27 @@ def test_the_maps_are_the_models_weights(translator, view):
     assert not np.triu(decoder.weights, 1).any()
 
 
+def test_a_subclass_with_a_call_of_its_own_shows_its_attention(translator, view):
+    class Reversed(tft.layers.MultiHeadAttention):
+        def call(self, query, attention_mask=None, return_attention_scores=False):
+            output, weights = super().call(query, None, None, attention_mask, False, None, True)
+            return (output, weights[:, ::-1]) if return_attention_scores else output
+
+    class Layer(tft.layers.EncoderLayer):
+        def make_attention(self, **settings):
+            return Reversed(**settings)
+
+    class Model(tft.Transformer):
+        def make_encoder_layer(self, **settings):
+            return Layer(**settings)
+
+    model = Model(translator.model.config)
+    model.set_weights(translator.model.get_weights())
+    own = tft.Translator(model, translator.vocabulary)
+    found = tft.show_attention(own, "The dog sees a small cat.", "Hund").maps["encoder"].weights
+    np.testing.assert_allclose(found, view.maps["encoder"].weights[:, ::-1], atol=1e-6)
+
+
 def test_without_a_translation_it_shows_the_models_own(translator):
     pieces = tft.show_attention(translator, "Hi", kind="cross").maps["cross"].queries
     vocabulary = translator.engine.vocabulary
@@ -87,7 +108,8 @@ def test_text_stays_text_in_a_figure(awkward, tmp_path):
 
 @pytest.mark.slow
 def test_the_command_draws_a_picture(real_model, tmp_path, capsys):
-    flags = ["attention", f"--model={real_model}", "--text=I like 東京.", "--layer=1"]
+    flags = ["attention", f"--model={real_model}", "--text=I like 東京.", "--translation=Tokio."]
+    flags += ["--layer=1", "--head=2"]
     assert main([*flags, f"--output={tmp_path}/figure.png"]) == 0
     red, _, blue, _ = matplotlib.image.imread(tmp_path / "figure.png").T
     assert (blue - red > 0.2).mean() > 0.002
@@ -97,7 +119,7 @@ def test_the_command_draws_a_picture(real_model, tmp_path, capsys):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not BROWSER, reason="there is no Chromium")
-@pytest.mark.parametrize("place", ["file", "notebook"])
+@pytest.mark.parametrize("place", ["file", pytest.param("notebook", marks=pytest.mark.release)])
 def test_hovering_over_a_piece_shows_what_it_attends_to(awkward, tmp_path, place):
     from playwright.sync_api import sync_playwright
 

@@ -16,7 +16,7 @@ assert abs(gains - 1).max() > 0.02
 assert reloaded == exported["saved_model"] == exported["tflite"] == translations
 """
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.release]
 
 
 @pytest.fixture

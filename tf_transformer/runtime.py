@@ -1,4 +1,4 @@
-"""What has to be settled before TensorFlow is imported: oneDNN and start-up chatter."""
+"""What has to be settled before TensorFlow is imported: oneDNN and its start-up log."""
 
 import contextlib
 import importlib.machinery
@@ -41,12 +41,12 @@ def choose_defaults() -> None:
 
 
 def cores() -> int:
-    """How many this process may use."""
+    """How many CPU cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _QuietTensorFlow:
-    """Whoever imports TensorFlow does so without the lines it prints before it reads its level."""
+    """An import hook that hides the lines which TensorFlow prints before it reads its log level."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "tensorflow":
@@ -54,8 +54,14 @@ class _QuietTensorFlow:
         others = (finder for finder in sys.meta_path if not isinstance(finder, _QuietTensorFlow))
         spec: Any = next(filter(None, (one.find_spec(name, path, target) for one in others)), None)
         if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
-            vars(spec.loader)["exec_module"] = quiet_native_log()(spec.loader.exec_module)
+            spec.loader = _QuietLoader(spec.loader.name, spec.loader.path)
         return spec
+
+
+class _QuietLoader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module: Any) -> None:
+        with quiet_native_log():
+            super().exec_module(module)
 
 
 def _is_an_error(record: logging.LogRecord) -> bool:
@@ -64,7 +70,7 @@ def _is_an_error(record: logging.LogRecord) -> bool:
 
 @contextlib.contextmanager
 def quiet_native_log() -> Iterator[None]:
-    """Holds stderr back, and then passes on all but the runtimes' chatter; after a failure, all."""
+    """Holds stderr back, and drops the runtimes' log lines from it unless the block fails."""
     if os.environ.get(LOG_LEVEL) != "3" or sys.stderr is None or not _holding.acquire(False):
         yield
         return

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import keras
 import pytest
-from small_models import padded_batch, small_model
+from bigram import Bigram
+from small_models import padded_batch
 
 import tf_transformer
 from tf_transformer.backend import keras_internals
@@ -23,7 +24,7 @@ def private_names(path):
 
 def test_one_file_touches_them_and_checks_all_that_it_touches():
     home = Path(keras_internals.__file__)
-    assert private_names(home) - {"_update_here", "_decay_here"} <= CHECKED
+    assert private_names(home) - {"_class_on_one_device"} <= CHECKED
     for path in set(Path(tf_transformer.__file__).parent.rglob("*.py")) - {home}:
         assert not private_names(path) & CHECKED and "keras.src" not in path.read_text(), path
 
@@ -52,7 +53,7 @@ def test_an_optimiser_that_would_sum_the_gradients_again_fails():
             replica = keras_internals.tf.distribute.get_replica_context()
             super().apply(replica.all_reduce("SUM", gradients), variables)
 
-    model = small_model()
+    model = Bigram()
     model.compile(Changed())
     with pytest.raises(AttributeError, match="all_reduce"):
         model.fit(*padded_batch(), verbose=0)

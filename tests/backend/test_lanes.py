@@ -3,6 +3,7 @@
 import keras
 import pytest
 import tensorflow as tf
+from bigram import Bigram
 from numpy.testing import assert_allclose
 from small_models import padded_batch, small_model
 
@@ -14,13 +15,17 @@ from tf_transformer.config import TrainingConfig
 from tf_transformer.training.cluster import choose_lanes
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("rows", "lanes", "device_tokens"), [(5, 2, None), (2, 3, None), (7, 2, 40)]
+    ("make", "rows", "lanes", "device_tokens"),
+    [
+        pytest.param(small_model, 5, 2, None, marks=pytest.mark.slow),
+        (Bigram, 2, 3, None),
+        (Bigram, 7, 2, 40),
+    ],
 )
-def test_lanes_make_the_update_of_one(rows, lanes, device_tokens):
+def test_lanes_make_the_update_of_one(make, rows, lanes, device_tokens):
     def trained(**options):
-        model = small_model()
+        model = make()
         model.compile(keras.optimizers.SGD(0.5), metrics=["accuracy"], **options)
         logs = model.fit(*padded_batch(rows), verbose=0).history
         return [*logs["loss"], *logs["accuracy"], *model.get_weights()]

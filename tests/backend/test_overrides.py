@@ -1,21 +1,16 @@
 """`compute_loss`, `add_loss` and `train_step`, as Keras' guides use them."""
 
 import keras
-import numpy as np
 import pytest
 import tensorflow as tf
+from bigram import Bigram, flat, strategy_of
 from keras import ops
 from numpy.testing import assert_allclose
 from small_models import SMALL, padded_batch, randomize
 
 import tf_transformer as tft
-from tf_transformer.training.cluster import logical_cpus
 
-logical_cpus(8)  # While tests are collected, before TensorFlow has computed anything.
-
-pytestmark = pytest.mark.slow
-
-INPUTS, TARGETS = padded_batch(3)  # Of four replicas, one gets nothing.
+INPUTS, TARGETS = padded_batch(2)  # Of three replicas, one gets nothing.
 
 
 class Penalised(tft.layers.EncoderLayer):
@@ -37,11 +32,8 @@ def made(kind):
     return randomize(kind(tft.TransformerConfig(**SMALL)))
 
 
-def flat(model):
-    return np.concatenate([weight.ravel() for weight in model.get_weights()])
-
-
-@pytest.mark.parametrize(("replicas", "device_tokens"), [(1, 11), (4, None)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("replicas", "device_tokens"), [(1, 11), (3, None)])
 def test_added_terms_make_the_same_update_on_any_devices(replicas, device_tokens):
     plain = made(tft.Transformer)
     with tf.GradientTape() as tape:
@@ -53,11 +45,7 @@ def test_added_terms_make_the_same_update_on_any_devices(replicas, device_tokens
         loss += 0.1 * tf.reduce_sum(plain.encoder_layers[0].self_attention.query_dense.kernel ** 2)
     keras.optimizers.SGD(0.5).apply(tape.gradient(loss, plain.weights), plain.weights)
 
-    strategy = tf.distribute.get_strategy()
-    if replicas > 1:
-        reduction = tf.distribute.ReductionToOneDevice()
-        strategy = tf.distribute.MirroredStrategy(logical_cpus(replicas), reduction)
-    with strategy.scope():
+    with strategy_of(replicas).scope():
         model = made(WithTerms)
         model.compile(keras.optimizers.SGD(0.5), device_tokens=device_tokens)
     history = model.fit(INPUTS, TARGETS, shuffle=False, verbose=0).history
@@ -65,7 +53,7 @@ def test_added_terms_make_the_same_update_on_any_devices(replicas, device_tokens
     assert_allclose(flat(model), flat(plain), atol=5e-6)
 
 
-class ByTheGuide(tft.Transformer):
+class ByTheGuide(Bigram):
     def train_step(self, data):
         x, y = data
         with tf.GradientTape() as tape:
@@ -76,16 +64,16 @@ class ByTheGuide(tft.Transformer):
         return {"loss": loss, "rows": tf.shape(y)[0]}
 
 
-class Extended(tft.Transformer):
+class Extended(Bigram):
     def train_step(self, data):
         return super().train_step(data) | {"rows": tf.shape(data[1])[0]}
 
 
 def test_a_train_step_may_return_a_dict():
-    models, histories = [made(kind) for kind in (tft.Transformer, ByTheGuide, Extended)], []
+    models, histories = [Bigram(), ByTheGuide(), Extended()], []
     for model in models:
         model.compile(keras.optimizers.SGD(0.5))
         histories.append(model.fit(INPUTS, TARGETS, shuffle=False, verbose=0).history)
     for model, history in zip(models[1:], histories[1:], strict=True):
-        assert history == {"loss": pytest.approx(histories[0]["loss"], abs=1e-5), "rows": [3]}
+        assert history == {"loss": pytest.approx(histories[0]["loss"], abs=1e-5), "rows": [2]}
         assert_allclose(flat(model), flat(models[0]), atol=5e-6)

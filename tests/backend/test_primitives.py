@@ -56,8 +56,8 @@ def test_cross_entropy(xla):
 def test_dropout_follows_its_seeds_keeps_the_mean_and_has_no_pattern(xla):
     @tf.function(jit_compile=xla, autograph=False)
     def two_draws(update, part):
-        seeds = PassSeeds(1, update, part)
-        return [backend.dropout(tf.ones((301, 333)), 0.3, seeds) for _ in range(2)]
+        with backend.forward_pass(seeds=PassSeeds(1, update, part)):
+            return [backend.dropout(tf.ones((301, 333)), 0.3, None) for _ in range(2)]
 
     def draws(*numbers):
         return [draw.numpy() for draw in two_draws(*map(tf.constant, numbers))]

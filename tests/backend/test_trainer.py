@@ -1,32 +1,34 @@
 """The train step, through a user's own `model.fit`."""
 
+import functools
+
 import equations
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from bigram import Bigram, flat, strategy_of
 from numpy.testing import assert_allclose
 from small_models import by_equations, padded_batch, small_model
 
 from tf_transformer import UserError
-from tf_transformer.backend import cpu_kernels, devices
-from tf_transformer.backend.batches import Batch, divide
+from tf_transformer.backend import cpu_kernels, devices, step
+from tf_transformer.backend.batches import Batch, IdLimits, divide
 from tf_transformer.backend.launcher import Launcher
 from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding.search import search
 from tf_transformer.model.optimizer import FusedAdam, Muon, PaperSchedule
-from tf_transformer.training.cluster import logical_cpus
-
-logical_cpus(8)  # While tests are collected, before TensorFlow has computed anything.
 
 # With 8 replicas these give unequal shares, and some replicas nothing at all.
-BATCHES = [padded_batch(count, seed) for seed, count in enumerate((19, 3, 8))]
+BATCHES = [padded_batch(count, seed) for seed, count in enumerate((12, 1, 12))]
+# The same sentences in batches of one shape, which XLA compiles only once.
+FILLED = tf.nest.map_structure(lambda ids: np.pad(ids, [(0, 12 - len(ids)), (0, 0)]), BATCHES)
 
 
-def mirrored(replicas):
-    """Two replicas reduce by collectives, as GPUs do; more, as `--cpu_replicas` does."""
-    reduction = tf.distribute.ReductionToOneDevice() if replicas > 2 else None
-    return tf.distribute.MirroredStrategy(logical_cpus(replicas), reduction)
+@pytest.fixture
+def traced_once(monkeypatch):
+    """Lets the replicas of a `Bigram` share one graph, as those of a `Transformer` do."""
+    monkeypatch.setattr(step, "_has_only_our_layers", lambda model: True)
 
 
 def dataset(batches):
@@ -42,16 +44,21 @@ def clipping_sgd():
     return keras.optimizers.SGD(0.5, global_clipnorm=0.3)
 
 
-def fitted(replicas=1, optimizer=clipping_sgd, batches=BATCHES, model=None, **options):
-    with (mirrored(replicas) if replicas > 1 else tf.distribute.get_strategy()).scope():
-        model = small_model(**model or {})
+def fitted(replicas=1, optimizer=clipping_sgd, batches=BATCHES, make=small_model, **options):
+    with strategy_of(replicas).scope():
+        model = make()
         model.compile(optimizer(), **options)
     model.fit(dataset(batches), verbose=0)
     return model
 
 
-def flat(model):
-    return np.concatenate([weight.ravel() for weight in model.get_weights()])
+def graph_of_step(model):
+    model.build_optimizer()
+    ids = tf.TensorSpec([None, None], tf.int64)
+    on_all = tf.function(
+        lambda data: model.distribute_strategy.run(model.train_step, (data,)), autograph=False
+    )
+    return on_all.get_concrete_function(((ids,) * 4, ids)).graph.as_graph_def()
 
 
 @pytest.fixture(scope="module")
@@ -71,34 +78,64 @@ def by_the_book():
     return flat(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
-        {},
-        pytest.param({"device_tokens": 30}, marks=pytest.mark.slow),
-        pytest.param({"device_tokens": 1, "run_eagerly": True}, marks=pytest.mark.slow),
-        pytest.param({"replicas": 8}, marks=pytest.mark.slow),
-        pytest.param({"jit_compile": "step", "steps_per_execution": 2}, marks=pytest.mark.slow),
-        pytest.param({"replicas": 2, "steps_per_execution": 5}, marks=pytest.mark.slow),
-        pytest.param(
-            {"replicas": 2, "device_tokens": 44, "jit_compile": "attention"}, marks=pytest.mark.slow
-        ),
-        pytest.param(
-            {"replicas": 2, "device_tokens": 22, "jit_compile": "step"}, marks=pytest.mark.slow
-        ),
+        {"replicas": 8, "device_tokens": 11},
+        {"replicas": 2, "steps_per_execution": 5, "jit_compile": "attention", "batches": FILLED},
+        {"replicas": 2, "device_tokens": 22, "jit_compile": "step", "batches": FILLED},
+    ],
+    ids=["eight replicas", "compiled attention", "compiled step"],
+)
+def test_a_transformer_on_replicas_makes_the_update_of_the_book(options, by_the_book):
+    model = fitted(**options)
+    assert_allclose(flat(model), by_the_book, atol=2e-6)
+    for weight in model.weights:
+        assert all((copy.numpy() == weight.numpy()).all() for copy in weight.value.values)
+
+
+@functools.cache
+def bigram_on_one_device():
+    return flat(fitted(make=Bigram))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"device_tokens": 30},
+        {"device_tokens": 1, "run_eagerly": True},
+        {"jit_compile": "step", "steps_per_execution": 2},
+        {"replicas": 2, "device_tokens": 44},
+        {"replicas": 2, "device_tokens": 22, "jit_compile": "step"},
     ],
     ids=str,
 )
-def test_every_way_of_dividing_a_batch_makes_the_same_update(options, by_the_book):
-    assert_allclose(flat(fitted(**options)), by_the_book, atol=2e-6)
+def test_every_way_of_dividing_a_batch_makes_the_same_update(options):
+    assert_allclose(flat(fitted(make=Bigram, **options)), bigram_on_one_device(), atol=2e-6)
 
 
-@pytest.mark.slow
+def test_a_subclass_is_traced_for_each_replica_and_so_may_ask_which_it_is():
+    seen = []
+
+    class Asking(Bigram):
+        def call(self, inputs, training=False):
+            replica = tf.distribute.get_replica_context()
+            total = replica.all_reduce("SUM", replica.replica_id_in_sync_group)
+            tf.numpy_function(
+                lambda *ids: seen.append(ids), [replica.replica_id_in_sync_group, total], []
+            )
+            return super().call(inputs)
+
+    fitted(3, batches=BATCHES[:1], make=Asking)
+    assert sorted(seen) == [(0, 3), (1, 3), (2, 3)]
+
+
 @pytest.mark.filterwarnings("ignore:Your input ran out")
 @pytest.mark.parametrize("replicas", [1, 2])
-def test_several_steps_at_once_find_the_end_of_data_of_unknown_length(replicas):
-    with (mirrored(2) if replicas > 1 else tf.distribute.get_strategy()).scope():
-        model = small_model()
+def test_several_steps_at_once_find_the_end_of_data_of_unknown_length(replicas, traced_once):
+    with strategy_of(replicas).scope():
+        model = Bigram()
         model.compile("sgd", steps_per_execution=2)
     model.fit(dataset(BATCHES).filter(lambda *_: True), epochs=2, verbose=0)
     assert model.optimizer.iterations.numpy() == 2 * len(BATCHES)
@@ -107,7 +144,9 @@ def test_several_steps_at_once_find_the_end_of_data_of_unknown_length(replicas):
 @pytest.mark.slow
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_evaluate_gives_the_loss_and_metrics_per_token(replicas):
-    model = fitted(replicas, batches=BATCHES[1:2], metrics=["accuracy"], device_tokens=50)
+    with strategy_of(replicas).scope():
+        model = small_model()
+        model.compile(metrics=["accuracy"], device_tokens=50)
     loss, right, tokens = 0, 0, 0
     for (sources, inputs), targets in BATCHES:
         for source, decoder_input, target in zip(sources, inputs, targets, strict=True):
@@ -119,14 +158,15 @@ def test_evaluate_gives_the_loss_and_metrics_per_token(replicas):
     assert result == pytest.approx({"loss": loss / tokens, "accuracy": right / tokens}, rel=1e-5)
 
 
-@pytest.mark.slow
-def test_fit_takes_arrays_weights_validation_and_a_keras_loss():
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_fit_takes_arrays_weights_validation_and_a_keras_loss(replicas, traced_once):
     (source, inputs), target = padded_batch(6)
     weights = np.array([1, 1, 1, 1, 0, 0], "float32")
-    model = small_model()
-    logits = model((source[:4], inputs[:4]))
+    logits = Bigram()((source[:4], inputs[:4]))
     expected = tf.nn.sparse_softmax_cross_entropy_with_logits(target[:4], logits)[target[:4] > 0]
-    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    with strategy_of(replicas).scope():
+        model = Bigram()
+        model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     history = model.fit(
         (source, inputs),
         target,
@@ -141,23 +181,27 @@ def test_fit_takes_arrays_weights_validation_and_a_keras_loss():
 
 
 @pytest.mark.slow
-def test_dropout_differs_between_replicas_micro_batches_and_steps(monkeypatch):
-    seeds, draw_bits = [], cpu_kernels.random_16_bits
+def test_replicas_share_one_trace_and_still_draw_their_own_dropout(monkeypatch):
+    traced, seeds, draw_bits = [], [], cpu_kernels.random_16_bits
 
     def recording(shape, seed, draw):
+        traced.append(draw)
         note = tf.numpy_function(lambda seed: seeds.append((*seed, draw)), [seed], [])
         with tf.control_dependencies([note]):
             return draw_bits(shape, seed, draw)
 
     monkeypatch.setattr(cpu_kernels, "random_16_bits", recording)
-    fitted(2, batches=[padded_batch(4)] * 2, model={"dropout": 0.5}, device_tokens=11)
+    fitted(
+        2, batches=[padded_batch(4)] * 2, make=lambda: small_model(dropout=0.5), device_tokens=11
+    )
     sites = 2 + 2 + 3  # The embeddings, the encoder layer and the decoder layer.
-    assert len(set(seeds)) == len(seeds) == 2 * 2 * 2 * sites
+    assert len(traced) == sites
+    assert len(set(seeds)) == len(seeds) == 2 * 2 * 2 * sites  # Replicas, micro-batches, steps.
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("jit_compile", ["off", "step"])
-def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all(jit_compile):
+def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all(jit_compile, traced_once):
     def overflowing_on_id_1(target, logits):
         loss = tf.nn.sparse_softmax_cross_entropy_with_logits(target, logits)
         return loss * tf.where(target == 1, 1e9, 1e-2)
@@ -165,45 +209,61 @@ def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all(jit_comp
     inputs, target = padded_batch(4)
     poisoned = target.copy()
     poisoned[-1, 0] = 1
-    options = {"model": {"dtype": "mixed_float16"}, "loss": overflowing_on_id_1}
+    options = {"make": lambda: Bigram(dtype="mixed_float16"), "loss": overflowing_on_id_1}
     options["jit_compile"] = jit_compile
     model = fitted(2, lambda: keras.optimizers.SGD(10.0), [(inputs, poisoned)], **options)
-    for variable, first in zip(model.weights, small_model().get_weights(), strict=True):
+    for variable, first in zip(model.weights, Bigram().get_weights(), strict=True):
         assert all((copy.numpy() == first).all() for copy in variable.value.values)
     assert model.optimizer.dynamic_scale.numpy() == 2**14
 
     model.fit(dataset([(inputs, target)]), verbose=0)
     exact = fitted(
-        1, lambda: keras.optimizers.SGD(10.0), [(inputs, target)], loss=overflowing_on_id_1
+        1, lambda: keras.optimizers.SGD(10.0), [(inputs, target)], Bigram, loss=overflowing_on_id_1
     )
-    assert np.abs(flat(exact) - flat(small_model())).max() > 0.01
+    assert np.abs(flat(exact) - flat(Bigram())).max() > 0.01
     assert_allclose(flat(model), flat(exact), atol=1e-3)
 
 
-@pytest.mark.slow
+def nested(rate, **settings):
+    adam = keras.optimizers.Adam(rate, global_clipnorm=0.3, **settings)
+    return keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(adam))
+
+
+averaging = functools.partial(keras.optimizers.Adam, use_ema=True, ema_overwrite_frequency=2)
+
+
 @pytest.mark.parametrize(
     ("optimizer", "jit_compile"),
-    [(FusedAdam, "off"), (FusedAdam, "step"), (Muon, "step"), (keras.optimizers.Nadam, "off")],
+    [
+        *[(FusedAdam, "off"), (FusedAdam, "step"), (Muon, "step")],
+        *[(keras.optimizers.Nadam, "off"), (nested, "off"), (averaging, "off")],
+    ],
 )
-def test_optimisers_with_updates_of_their_own_work_on_replicas(optimizer, jit_compile):
+def test_optimisers_on_replicas_do_what_keras_does_on_one(optimizer, jit_compile, traced_once):
     def make():
         return optimizer(1e-2, epsilon=1e-3, weight_decay=0.1)
 
-    one, two = fitted(1, make, BATCHES[:2]), fitted(2, make, BATCHES[:2], jit_compile=jit_compile)
-    assert np.abs(flat(one) - flat(small_model())).max() > 0.01
+    one, plain = Bigram(), make()
+    one.compile(plain)
+    for inputs, target in FILLED:
+        with tf.GradientTape() as tape:
+            loss = one.compute_loss(y=target, y_pred=one(inputs))
+        plain.apply(list(map(tf.convert_to_tensor, tape.gradient(loss, one.weights))), one.weights)
+    plain.finalize_variable_values(one.weights)
+    two = fitted(2, make, FILLED, Bigram, jit_compile=jit_compile)
+    assert np.abs(flat(one) - flat(Bigram())).max() > 0.005
     for single, variable in zip(one.get_weights(), two.weights, strict=True):
         for copy in variable.value.values:
             assert_allclose(copy, single, atol=2e-5)
 
 
-@pytest.mark.slow
 def test_fit_reports_no_loss_while_float16_overflows_and_then_stops():
-    model = small_model(dtype="mixed_float16")
+    model = Bigram(dtype="mixed_float16")
     model.compile("sgd", lambda target, logits: logits[..., 0] + np.inf)
     assert np.isnan(model.fit(*padded_batch(4), batch_size=1, verbose=0).history["loss"][0])
     with pytest.raises(UserError, match="keeps overflowing"):
         model.fit(*padded_batch(4), batch_size=1, epochs=9, verbose=0)
-    assert (flat(model) == flat(small_model())).all()
+    assert (flat(model) == flat(Bigram())).all()
 
 
 def test_a_compiled_step_that_meets_many_shapes_warns_once(caplog):
@@ -216,28 +276,33 @@ def test_a_compiled_step_that_meets_many_shapes_warns_once(caplog):
     assert caplog.text.count("compiles the step anew") == 1
 
 
+def test_a_tpu_gets_a_static_graph_for_each_shape(monkeypatch):
+    monkeypatch.setattr(devices, "kind", lambda strategy: "TPU")
+    traced = []
+
+    class Noting(Bigram):
+        def train_step(self, data):
+            traced.append(tuple(data[1].shape))
+            return super().train_step(data)
+
+    fitted(batches=BATCHES * 2, make=Noting)
+    assert traced == [(12, 11), (1, 11)]
+
+
 @pytest.mark.slow
 def test_the_tpu_path_is_static_and_compiles_whole(monkeypatch):
     """No TPU is at hand: this is the graph that one would get, compiled by XLA for the CPU."""
     monkeypatch.setattr(devices, "kind", lambda strategy: "TPU")
-    settings = {"dropout": 0.1, "dtype": "mixed_bfloat16"}
-    models = [small_model(**settings) for _ in range(2)]
-    for model in models:
-        model.compile(FusedAdam(1e-3, global_clipnorm=1.0), device_tokens=33)
-        model.build_optimizer()
-    traced, train_step = [], models[0].train_step
-    monkeypatch.setattr(
-        models[0], "train_step", lambda data: traced.append(data) or train_step(data)
-    )
-    models[0].fit(dataset([BATCHES[0], BATCHES[2]] * 2), verbose=0)
-    assert [tuple(target.shape) for _, target in traced] == [(19, 11), (8, 11)]
-
-    step = tf.function(lambda x: vars(models[1].train_step(x)), jit_compile=True, autograph=False)
+    model = small_model(dropout=0.1, dtype="mixed_bfloat16")
+    before = flat(model)
+    model.compile(FusedAdam(1e-3, global_clipnorm=1.0), device_tokens=55)
+    model.build_optimizer()
+    whole = tf.function(lambda x: vars(model.train_step(x)), jit_compile=True, autograph=False)
     batch = tf.nest.map_structure(tf.constant, BATCHES[0])
-    assert "<=" not in step.experimental_get_compiler_ir(batch)()  # How XLA writes a dynamic size.
-    report = step(batch)
-    assert np.isfinite(report["loss"]) and report["micro_batches"] == 7
-    assert np.abs(flat(models[1]) - flat(small_model())).max() == pytest.approx(1e-3, rel=0.01)
+    assert "<=" not in whole.experimental_get_compiler_ir(batch)()  # How XLA writes a dynamic size.
+    report = whole(batch)
+    assert np.isfinite(report["loss"]) and report["micro_batches"] == 3
+    assert np.abs(flat(model) - before).max() == pytest.approx(1e-3, rel=0.01)
 
 
 def test_the_defaults_are_the_papers():
@@ -247,9 +312,9 @@ def test_the_defaults_are_the_papers():
     assert (optimizer.beta_1, optimizer.beta_2, optimizer.epsilon) == (0.9, 0.98, 1e-9)
     assert float(optimizer.learning_rate) == pytest.approx(16**-0.5 * 4000**-1.5)
     assert model.loss.label_smoothing == 0.1
-    for step in (1, 3999, 4000, 100_000):
-        expected = 512**-0.5 * min(step**-0.5, step * 4000**-1.5)
-        assert float(PaperSchedule(512)(step - 1)) == pytest.approx(expected, rel=1e-6)
+    for n in (1, 3999, 4000, 100_000):
+        expected = 512**-0.5 * min(n**-0.5, n * 4000**-1.5)
+        assert float(PaperSchedule(512)(n - 1)) == pytest.approx(expected, rel=1e-6)
 
 
 def test_fused_adam_is_keras_adam():
@@ -312,70 +377,66 @@ def test_a_gpu_newer_than_tensorflows_kernels_is_named(monkeypatch, capability, 
         ({"steps_per_execution": 0}, "steps_per_execution"),
         ({"loss": "sparse_categorical_crossentropy"}, "from_logits=True"),
         ({"loss": keras.losses.SparseCategoricalCrossentropy()}, "from_logits=True"),
+        ({"loss": keras.losses.sparse_categorical_crossentropy}, "from_logits=True"),
+        ({"device_tokens": "auto"}, "device_tokens"),
         ({"jit_compile": "all"}, "attention"),
         ({"device_tokens": 0}, "device_tokens"),
     ],
 )
 def test_what_would_train_wrongly_is_refused(options, words):
     with pytest.raises(UserError, match=words):
-        small_model().compile(**options)
+        Bigram().compile("sgd", **options)
 
 
-@pytest.mark.slow
-def test_nested_optimisers_do_not_sum_over_replicas_again():
-    def nested():
-        return keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(clipping_sgd()))
-
-    plain = fitted(batches=BATCHES[:1])
-    assert_allclose(flat(fitted(2, nested, BATCHES[:1])), flat(plain), atol=2e-6)
-
-
-@pytest.mark.slow
-def test_single_batches_regularisers_and_stray_ids(by_the_book):
+def test_single_batches_make_the_update_of_the_book(by_the_book):
     model = small_model()
     model.compile(clipping_sgd())
     for inputs, target in BATCHES:
         model.train_on_batch(inputs, target)
     assert_allclose(flat(model), by_the_book, atol=2e-6)
-
     (source, decoder_input), target = inputs, target
+    with pytest.raises(UserError, match="outside 0 to 22"):
+        model.train_on_batch((source + 23, decoder_input), target)
+    model.compile()
+    with pytest.raises(UserError, match="plain rate"):
+        model.fit(inputs, target, callbacks=[keras.callbacks.ReduceLROnPlateau()])
+
+
+def test_single_batches_have_regularisers_and_refuse_ids_out_of_range():
+    model, (inputs, target) = Bigram(), BATCHES[0]
+    model.compile("sgd")
+    source, decoder_input = inputs
     plain = model.test_on_batch(inputs, target)
     for stray in ((inputs, np.where(target, target, -100)), ((source + 23, decoder_input), target)):
         with pytest.raises(UserError, match="outside 0 to 22"):
             model.test_on_batch(*stray)
 
     model.embedding.embeddings.regularizer = keras.regularizers.L2(0.01)
-    model.compile(device_tokens=30)
+    model.compile("sgd", device_tokens=30)
     penalty = 0.01 * np.square(model.get_weights()[0]).sum()
     assert model.test_on_batch(inputs, target) == pytest.approx(plain + penalty, rel=1e-5)
-    with pytest.raises(UserError, match="plain rate"):
-        model.fit(inputs, target, callbacks=[keras.callbacks.ReduceLROnPlateau()])
 
 
 @pytest.mark.slow
 def test_compiled_replicas_leave_only_the_all_reduce_between_their_programs():
-    with mirrored(2).scope():
+    with strategy_of(2).scope():
         model = small_model(dropout=0.1, dtype="mixed_float16")
         model.compile(jit_compile="step", device_tokens=30)
-    model.build_optimizer()
-    ids = tf.TensorSpec([None, None], tf.int64)
-    step = tf.function(
-        lambda data: model.distribute_strategy.run(model.train_step, (data,)), autograph=False
-    )
-    nodes = step.get_concrete_function(((ids,) * 4, ids)).graph.as_graph_def().node
+    nodes = graph_of_step(model).node
     programs = [node for node in nodes if node.attr["_XlaMustCompile"].b]
-    assert len(programs) == 2 * 2
-    moving = {"Placeholder", "Const", "Identity", "NoOp", "Unpack", "Reshape"}
+    assert len(programs) == 2 * 2 and len({node.attr["f"].func.name for node in programs}) == 2
+    moving = {"Placeholder", "Const", "Identity", "NoOp", "Unpack", "Reshape", "Cast"}
     moving |= {"Prod", "Pack", "SplitV"}  # TensorFlow's all-reduce "splits" its one vector in one.
     others = [node.op for node in nodes if node not in programs and node.op not in moving]
     assert others == ["CollectiveReduceV2"] * 2 + ["DivNoNan"] * 2  # The loss that each returns.
 
 
-@pytest.mark.slow
 def test_a_bad_id_is_reported_before_anything_is_saved(tmp_path):
     """XLA, like a GPU, lets it pass."""
     (source, inputs), target = BATCHES[2]
-    model = small_model(positions="learned", max_length=11)
+    model = Bigram()
+    model.id_limits = small_model(positions="learned", max_length=11).id_limits
+    assert model.id_limits == IdLimits(23, 0, 11)
     model.compile("sgd", jit_compile="step")
     for often, name in ((1, "a.weights.h5"), (1, "a.keras"), ("epoch", "b.keras")):
         saving = keras.callbacks.ModelCheckpoint(
@@ -386,32 +447,51 @@ def test_a_bad_id_is_reported_before_anything_is_saved(tmp_path):
     assert not list(tmp_path.iterdir())
     model.fit((source, inputs), target, verbose=0)
     with pytest.raises(UserError, match="longer than the 11 positions"):
-        model.fit((np.full((8, 12), 5, "int32"), inputs), target, verbose=0)
+        model.fit((np.full((12, 12), 5, "int32"), inputs), target, verbose=0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("jit_compile", ["attention", "step"])
 def test_translating_with_a_compiled_model_compiles_nothing(jit_compile):
-    model = fitted(batches=BATCHES[1:2], jit_compile=jit_compile)
+    model = small_model()
+    model.compile("sgd", jit_compile=jit_compile)
+    assert b"_XlaMustCompile" in graph_of_step(model).SerializeToString()
     graph = tf.function(lambda ids: search(model, ids, DecodingConfig()), autograph=False)
     traced = graph.get_concrete_function(tf.TensorSpec([None, None], tf.int32)).graph
     assert b"_XlaMustCompile" not in traced.as_graph_def().SerializeToString()
 
 
-@pytest.mark.slow
+def with_keras_dropout(note):
+    class Noisy(Bigram):
+        def __init__(self):
+            super().__init__()
+            self._tracker.unlock()
+            self.dropout = keras.layers.Dropout(0.5)
+
+        def call(self, inputs, training=False):
+            return note(super().call(inputs), self.dropout(tf.ones(64), training=True))
+
+    return Noisy
+
+
 def test_keras_own_dropout_in_a_users_layer_gets_the_steps_seeds():
     masks = []
 
-    class Noted(keras.layers.Dropout):
-        def call(self, inputs, training=False):
-            mask = super().call(tf.ones(64), training=True)
-            tf.numpy_function(lambda mask: masks.append(mask.tobytes()), [mask], [])
-            return inputs
+    def note(logits, mask):
+        tf.numpy_function(lambda mask: masks.append(mask.tobytes()), [mask], [])
+        return logits
 
-    with mirrored(2).scope():
-        model = small_model()
-        model.embedding._tracker.unlock()
-        model.embedding.output_dropout = Noted(0.5)
-        model.compile("sgd")
-    model.fit(dataset(BATCHES[:2]), verbose=0)
-    assert len(set(masks)) == len(masks) == 2 * 2 * 2
+    fitted(2, batches=[padded_batch(4)] * 2, make=with_keras_dropout(note), device_tokens=11)
+    assert len(set(masks)) == len(masks) == 2 * 2 * 2  # Replicas, micro-batches, steps.
+
+
+def test_keras_own_dropout_follows_the_steps_seed_under_xla_too():
+    def trained(seed):
+        model = with_keras_dropout(lambda logits, mask: logits * mask[:23])()
+        model.compile("sgd", jit_compile="step")
+        model.dropout_seed = seed
+        model.train_on_batch(*BATCHES[0])
+        return flat(model)
+
+    first = trained(1)
+    assert (trained(1) == first).all() and (trained(2) != first).any()

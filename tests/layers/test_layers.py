@@ -150,8 +150,10 @@ def test_layers_in_a_users_model_and_the_whole_model_survive_a_new_process(tmp_p
     x = layers.MultiHeadAttention(2, key_dim=3, value_dim=4)(x, memory, attention_mask=mask)
     own = keras.Model((source, decoder_input), keras.layers.Dense(23)(layers.FeedForward(7)(x)))
     inputs, target = padded_batch()
-    own.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    losses = own.fit(inputs, target, epochs=40, verbose=0).history["loss"]
+    own.compile(
+        keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    )
+    losses = own.fit(inputs, target, epochs=8, verbose=0).history["loss"]
     assert losses[-1] < losses[0] - 0.2
     own.save(tmp_path / "own.keras")
 

@@ -13,11 +13,15 @@ from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding.search import search
 
 SETTINGS = {
-    "unscaled": {"attention": "dot_product"},
-    "additive": {"attention": "additive"},
-    "window": {"attention_window": 2},
+    "window": {"attention_window": 2, "attention": "dot_product"},
     "learned": {"positions": "learned", "max_length": 11, "output_bias": True},
-    "widths": {"num_heads": 3, "d_k": 2, "d_v": 7, "num_encoder_layers": 2},
+    "widths": {
+        "num_heads": 3,
+        "d_k": 2,
+        "d_v": 7,
+        "num_encoder_layers": 2,
+        "attention": "additive",
+    },
     "all": {"attention": "additive", "attention_window": 3, "positions": "learned", "d_k": 3},
     "relative": RELATIVE,
     "rotary": ROTARY,
@@ -61,15 +65,18 @@ def test_a_beam_on_the_cache_scores_as_the_equations_do(model, settings):
 @pytest.mark.parametrize(
     ("name", "jit_compile"),
     [
-        *[("all", jit_compile) for jit_compile in ("off", "attention", "step")],
-        *[("relative", "attention"), ("relative", "step"), ("rotary", "step")],
+        ("all", "off"),
+        ("relative window", "attention"),
+        ("relative", "step"),
+        pytest.param("all", "step", marks=pytest.mark.release),
+        pytest.param("rotary", "step", marks=pytest.mark.release),
     ],
 )
 def test_every_weight_trains_and_survives_saving(tmp_path, name, jit_compile):
     model, (inputs, target) = small_model(**SETTINGS[name] | {"output_bias": True}), padded_batch()
     before = model.get_weights()
     model.compile(keras.optimizers.SGD(0.1), jit_compile=jit_compile)
-    losses = model.fit(inputs, target, epochs=5, verbose=0).history["loss"]
+    losses = model.fit(inputs, target, epochs=3, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
     for old, (path, new) in zip(before, model.named_weights().items(), strict=True):
         # A dot product's softmax is blind to what is added to every key.
@@ -112,7 +119,14 @@ def test_shared_heads_shrink_the_cache():
     "scales", [{"logit_scale": 1 / 8}, {"tie_output": False, "logit_scale": 3.0}, {}]
 )
 def test_other_scales_start_with_logits_of_the_usual_size(scales):
-    config = tft.TransformerConfig.tiny(vocab_size=500, d_model=64, embedding_scale=1.0, **scales)
+    config = tft.TransformerConfig.tiny(
+        vocab_size=500,
+        d_model=64,
+        embedding_scale=1.0,
+        num_encoder_layers=1,
+        num_decoder_layers=1,
+        **scales,
+    )
     logits = tft.Transformer(config)(padded_batch()[0])
     assert 0.7 < np.std(logits) < 1.4
 

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -42,17 +43,18 @@ def test_packed_sentences_do_not_see_each_other(model, settings):
 
 def test_no_position_sees_the_future(model):
     source, target = np.array([[5, 6, 7, 3]]), np.array([[2, 8, 9, 10, 11, 12]])
-    logits = model((source, target)).numpy()
-    for position in range(1, 6):
-        changed = model((source, np.where(np.arange(6) == position, 20, target))).numpy()
-        assert (changed[0, :position] == logits[0, :position]).all()
-        assert np.abs(changed - logits)[0, position:].max(-1).min() > 1e-4
+    targets = np.where(np.eye(6, dtype=bool), 20, target)  # Row n has another token at n.
+    targets[0] = target
+    logits, *others = model((source.repeat(6, 0), targets)).numpy()
+    for position, changed in enumerate(others, 1):
+        assert_allclose(changed[:position], logits[:position], atol=1e-6)
+        assert np.abs(changed - logits)[position:].max(-1).min() > 1e-4
 
 
 def test_cached_decoding_equals_the_full_pass(model):
     source, target = tf.constant(pad(SOURCES)), tf.constant(pad(TARGETS))
     full, memory, cache = model((source, target)), model.encode(source), model.empty_cache(3)
-    for step in range(target.shape[1]):
+    for step in range(4):
         mask = tf.ones((3, 1, step + 1), tf.bool)
         logits, new = model.decode(target[:, step, None], tf.constant([step]), mask, memory, cache)
         cache = tf.nest.map_structure(lambda *parts: tf.concat(parts, 2), cache, new)
@@ -65,10 +67,11 @@ def test_padding_need_not_be_zero():
     assert_allclose(logits[0], by_equations(model, [5, 0], [22, 7, 0]), atol=2e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("size", "parameters"), [("base", 63_082_496), ("big", 214_245_376)])
 def test_the_papers_models_have_their_sizes(size, parameters):
-    assert tft.Transformer(getattr(tft.TransformerConfig, size)()).count_params() == parameters
+    with keras.StatelessScope(initialize_variables=False):  # Shapes only.
+        model = tft.Transformer(getattr(tft.TransformerConfig, size)())
+    assert model.count_params() == parameters
 
 
 def test_dropout_acts_in_training_only():

@@ -1,9 +1,6 @@
 """The weights of all three kinds of attention, for one sentence."""
 
-import contextlib
-import functools
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -22,15 +19,15 @@ TITLES = {
 
 
 class AttentionMap(NamedTuple):
-    """One kind of attention. A decoder's query is named for the piece that it goes on to write."""
+    """One kind of attention. A decoder's query is labelled with the token that it predicts."""
 
     queries: list[str]
     keys: list[str]
-    weights: np.ndarray  # [layers, heads, queries, keys]; each query's sum to 1
+    weights: np.ndarray  # [layers, heads, queries, keys]; each query's weights sum to 1
 
 
 def measure(engine: "ModelEngine", text: str, translation: str | None) -> dict[str, AttentionMap]:
-    """For `text`, taken whole, and for `translation` or else the model's own."""
+    """The maps for `text` as one sentence. Without a `translation`, the model makes its own."""
     import tensorflow as tf
 
     from tf_transformer.decoding.search import search
@@ -45,11 +42,10 @@ def measure(engine: "ModelEngine", text: str, translation: str | None) -> dict[s
     shifted = [config.start_id, *target[:-1]]
     attentions = [layer.self_attention for layer in (*model.encoder_layers, *model.decoder_layers)]
     attentions += [layer.cross_attention for layer in model.decoder_layers]
-    with _recording(attentions) as seen:
-        model((tf.constant([source]), tf.constant([shifted])))
+    seen = _weights_of(attentions, model, (tf.constant([source]), tf.constant([shifted])))
 
     def of(layers: list, name: str, queries: list[int], keys: list[int]) -> AttentionMap:
-        weights = np.stack([seen[getattr(layer, name).path][0] for layer in layers])
+        weights = np.stack([seen[id(getattr(layer, name))][0] for layer in layers])
         return AttentionMap(pieces(queries), pieces(keys), weights)
 
     return {
@@ -59,22 +55,26 @@ def measure(engine: "ModelEngine", text: str, translation: str | None) -> dict[s
     }
 
 
-@contextlib.contextmanager
-def _recording(attentions: Sequence[Any]) -> Iterator[dict[str, Any]]:
-    """Has these layers give their weights too, and collects those under each layer's path."""
-    from tf_transformer.backend.keras_internals import replacing
+def _weights_of(attentions: Sequence[Any], model: Any, inputs: Any) -> dict[int, Any]:
+    """Calls the model, and returns the attention weights of these layers by each layer's `id`."""
+    from tf_transformer.backend import forward_pass
 
-    seen, asker = {}, threading.current_thread()
+    seen = {}
 
-    def call(layer: Any, *arguments: Any, **options: Any) -> Any:
-        plain = functools.partial(type(layer).call, layer, *arguments, **options)
-        if threading.current_thread() is not asker:  # Someone translates meanwhile.
-            return plain()
-        output, seen[layer.path] = plain(return_attention_scores=True)
+    def note_weights(layer: Any, call: Callable[..., Any]) -> Any:
+        if layer not in attentions:
+            return call()
+        output, seen[id(layer)] = call(return_attention_scores=True)
         return output
 
-    with replacing((layer, "call", functools.partial(call, layer)) for layer in attentions):
-        yield seen
+    with forward_pass(watcher=note_weights):
+        model(inputs)
+    if any(id(layer) not in seen for layer in attentions):
+        raise UserError(
+            "This model's attention cannot be shown, because one of its attention layers is never "
+            "called or is not a subclass of tf_transformer.layers.MultiHeadAttention."
+        )
+    return seen
 
 
 def _ids(engine: "ModelEngine", text: str, name: str) -> list[int]:

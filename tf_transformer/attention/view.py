@@ -18,10 +18,10 @@ SUFFIXES = (".png", ".svg", ".html")
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class AttentionView:
-    """Displays itself in a notebook. `maps` has "encoder", "decoder" and "cross"."""
+    """The result of `show_attention`. `maps` has "encoder", "decoder" and "cross"."""
 
     maps: dict[str, AttentionMap]
-    layers: Sequence[int]  # Those that are shown, from 0.
+    layers: Sequence[int]  # The layers that are shown, counting from 0.
     heads: Sequence[int]
 
     def save(self, path: files.PathLike) -> None:
@@ -73,9 +73,9 @@ def show_attention(
 ) -> AttentionView:
     """What a translator, a run or a model directory attends to as it translates one sentence.
 
-    With a `translation`, the decoder reads that instead of its own. `kind` ("encoder", "decoder"
-    or "cross"), `layer` and `head`, which count from 1, narrow the view. `target_lang` is for
-    `Translator.load`, where `model` is a path or a Hub id.
+    The result displays itself in a notebook. With a `translation`, the decoder reads that instead
+    of its own. `kind` ("encoder", "decoder" or "cross"), `layer` and `head` narrow the view, and
+    the last two count from 1. `target_lang` is passed to `Translator.load` if `model` is a path.
     """
     if kind not in (None, *TITLES):
         raise UserError(f"kind must be one of {', '.join(TITLES)}, not {kind!r}.")
@@ -87,7 +87,7 @@ def show_attention(
     if not isinstance(engine := getattr(model, "engine", None), ModelEngine):
         raise UserError(
             "Attention is shown for a run, a model directory or a Translator of a Transformer. "
-            "An export does not give its weights."
+            "An export does not give its attention weights."
         )
     maps = {k: one for k, one in measure(engine, text, translation).items() if kind in (None, k)}
     layers = _chosen("layer", layer, max(len(one.weights) for one in maps.values()))

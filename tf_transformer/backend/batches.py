@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class IdLimits:
-    """What a model's tables hold. GPUs and XLA let a look-up beyond them pass without a word."""
+    """The sizes of a model's tables. GPUs and XLA raise no error for a look-up beyond them."""
 
     vocab_size: int
     pad_id: int
@@ -53,7 +53,7 @@ class IdLimits:
 
 
 def token_weights(target_ids: Tensor, pad_id: int, sample_weight: Tensor | None) -> Tensor:
-    """[rows, width], and 0 for padding. `sample_weight` is for rows or for tokens."""
+    """Each token's weight in the loss, 0 for padding. `sample_weight` is per row or per token."""
     weights = tf.cast(tf.not_equal(target_ids, pad_id), tf.float32)
     if sample_weight is None:
         return weights
@@ -62,10 +62,11 @@ def token_weights(target_ids: Tensor, pad_id: int, sample_weight: Tensor | None)
 
 
 def divide(batch: Batch, device_tokens: int | None) -> Batch:
-    """Gives each field a first axis of equal micro-batches, filled up with weightless rows.
+    """Splits each field into equal micro-batches, along a new first axis.
 
-    Each takes at most `device_tokens` tokens of either side, padding included, but at least a row.
-    A replica that got nothing gets one weightless token, so that no kernel sees an empty tensor.
+    A micro-batch has at most `device_tokens` tokens on either side, padding included, but at least
+    one row. Rows of weight 0 fill the last one. An empty batch becomes one token of weight 0, so
+    that no kernel sees an empty tensor.
     """
     rows = _at_least_one(ops.shape(batch.target_ids)[0])
     widths = [_at_least_one(ops.shape(field)[1]) for field in batch]

@@ -53,7 +53,7 @@ def cross_entropy(logits: Tensor, ids: Tensor, smoothing: float) -> Tensor:
 
 
 def random_16_bits(shape: Tensor, seed: Tensor, draw: int) -> Tensor:
-    """From -2¹⁵ to 2¹⁵ - 1. Each random word gives two, because drawing is dropout's cost."""
+    """Numbers from -2¹⁵ to 2¹⁵ - 1. Each 32-bit draw gives two, because drawing is slow."""
     size = tf.reduce_prod(shape)
     # Seed and draw are Philox's key and the top of its counter, so none needs scrambling first.
     words = tf.raw_ops.StatelessRandomUniformFullIntV2(

@@ -1,4 +1,4 @@
-"""What the devices of a strategy do well."""
+"""Choosing XLA, precision and prefetching to suit a strategy's devices."""
 
 import functools
 import logging
@@ -57,7 +57,7 @@ def prefetched(dataset: tf.data.Dataset, strategy: tf.distribute.Strategy) -> An
 
 @functools.cache
 def warn_of_new_gpus() -> None:
-    """Says, once, what TensorFlow says only in the C++ log that this package turns off."""
+    """Warns once of a GPU without built kernels. TensorFlow's own warning is in its C++ log."""
     names = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
     built = [divmod(int(re.sub(r"\D", "", name)), 10) for name in names]
     for major, minor in sorted(set(_gpu_capabilities())) if built else ():

@@ -1,20 +1,19 @@
 """Every private part of Keras that this package touches. No other file touches one.
 
-Importing this checks that each still exists. An override of a method that Keras has renamed would
-otherwise be passed over in silence.
+Importing this file checks that each still exists. Otherwise an override of a method that Keras has
+renamed would be ignored, and training would go wrong without an error.
 """
 
-import contextlib
+import functools
 import inspect
 import io
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 import keras
 import tensorflow as tf
-from keras.src import backend as keras_backend
+from keras.src.backend.common import masking
+from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.saving import saving_lib
 
 from tf_transformer.backend.graphs import Tensor
@@ -26,23 +25,22 @@ METHODS = {
         "_get_metrics_result_or_logs",
         "_maybe_symbolic_build",
     ),
-    keras_backend: ("get_keras_mask",),
-    keras.optimizers.Optimizer: (
+    masking: ("get_keras_mask",),
+    BaseOptimizer: (
         "_apply_weight_decay",
         "_backend_update_step",
         "_get_variable_index",
-        "_use_weight_decay",
+        "_overwrite_model_variables_with_average_value",
     ),
     saving_lib: ("H5IOStore", "_save_state"),
 }
-# Each under the method that sets it. To look at an instance would start TensorFlow's devices.
+# Each is listed under the method that sets it. Making an instance would start TensorFlow's devices.
 ATTRIBUTES = {
     keras.Model.compile: ("_compile_metrics", "_loss_tracker"),
     keras.optimizers.Optimizer.learning_rate.fset: ("_learning_rate",),
     keras.optimizers.Adam.build: ("_momentums", "_velocities"),
     keras.layers.Dense.enable_lora: ("_kernel",),
 }
-_ONE_AT_A_TIME = threading.RLock()  # Two threads may each be tracing a model.
 
 
 def check() -> None:
@@ -60,20 +58,6 @@ def check() -> None:
 
 
 check()
-
-
-@contextlib.contextmanager
-def replacing(changes: Iterable[tuple[Any, str, Any]]) -> Iterator[None]:
-    """Sets each (object, attribute, value) for a while, unseen by Keras' tracking of state."""
-    with contextlib.ExitStack() as undo:
-        for owner, name, value in changes:
-            attributes = vars(owner)
-            if name in attributes:
-                undo.callback(attributes.__setitem__, name, attributes[name])
-            else:
-                undo.callback(attributes.pop, name, None)
-            attributes[name] = value
-        yield
 
 
 class Model(keras.Model):
@@ -100,11 +84,11 @@ def is_distributed(model: keras.Model) -> bool:
 
 def mask_of(tensor: Any) -> Tensor | None:
     """The mask that an embedding with `mask_zero` has attached to a tensor."""
-    return keras_backend.get_keras_mask(tensor)
+    return masking.get_keras_mask(tensor)
 
 
 def frozen_kernel(dense: keras.layers.Dense) -> keras.Variable:
-    """Without what LoRA adds."""
+    """The kernel without what LoRA adds to it."""
     return dense._kernel
 
 
@@ -118,7 +102,7 @@ def loss_metric(model: keras.Model) -> keras.metrics.Mean:
 
 
 def compiled_metrics(model: keras.Model) -> keras.metrics.Metric | None:
-    """All that `compile` was given, as one metric."""
+    """All the metrics that `compile` was given, as one metric."""
     return model._compile_metrics
 
 
@@ -144,7 +128,7 @@ class Adam(keras.optimizers.Adam):
     """Keras' Adam, whose `update_step` gets `shared(learning_rate)` in place of the rate."""
 
     def shared(self, learning_rate: Tensor) -> Any:
-        """What is worked out once for all weights."""
+        """Computes once what the updates of all weights have in common."""
         return learning_rate
 
     def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Tensor) -> None:
@@ -155,45 +139,44 @@ class Muon(keras.optimizers.Muon):
     """Keras' Muon, with one weight decay for all weights, as the other optimisers have."""
 
     def _apply_weight_decay(self, variables: Any) -> None:
-        keras.optimizers.Optimizer._apply_weight_decay(self, variables)
+        super(keras.optimizers.Muon, self)._apply_weight_decay(variables)
 
 
-@contextlib.contextmanager
-def as_on_one_device(optimizers: Iterable[keras.optimizers.Optimizer]) -> Iterator[None]:
-    """Lets optimisers run inside `strategy.extended.update`, on one device's copy of the weights.
+class _OnOneDevice(keras.optimizers.Optimizer):
+    """Keras' plain versions of the three methods that it makes distributed for TensorFlow.
 
-    Keras has no switch for that: it would sum the gradients over the replicas once more, and then
-    visit every device. There is no replica context to sum in here, so any way that Keras finds
-    around these two methods ends in an error, not in a wrong update. They are replaced in the base
-    class, where a subclass's `super()` finds them.
+    Those would sum the gradients over the replicas a second time and then visit every device, and
+    Keras has no switch to turn that off.
     """
-    base, chosen = keras.optimizers.Optimizer, set(map(id, optimizers))
 
-    def for_chosen(name: str, local: Callable[..., None]) -> Any:
-        usual = getattr(base, name)
+    def _backend_update_step(self, grads: Any, variables: Sequence[Any], rate: Any) -> None:
+        BaseOptimizer._backend_update_step(self, grads, [one.value for one in variables], rate)
 
-        def method(optimizer: Any, *arguments: Any) -> None:
-            (local if id(optimizer) in chosen else usual)(optimizer, *arguments)
+    def _apply_weight_decay(self, variables: Sequence[Any]) -> None:
+        BaseOptimizer._apply_weight_decay(self, [one.value for one in variables])
 
-        return mock.patch.object(base, name, method)
-
-    with (
-        _ONE_AT_A_TIME,
-        for_chosen("_backend_update_step", _update_here),
-        for_chosen("_apply_weight_decay", _decay_here),
-    ):
-        yield
+    def _overwrite_model_variables_with_average_value(self, variables: Sequence[Any]) -> None:
+        BaseOptimizer._overwrite_model_variables_with_average_value(self, variables)
 
 
-def _update_here(optimizer: Any, gradients: Any, variables: Sequence[Any], rate: Any) -> None:
-    for gradient, variable in zip(gradients, variables, strict=True):
-        optimizer.update_step(gradient, variable.value, rate)
+def on_one_device(optimizer: keras.optimizers.Optimizer) -> Any:
+    """A view of the optimiser that updates one device's weights, in `strategy.extended.update`.
+
+    The view shares the optimiser's state. Its class has `_OnOneDevice` just above Keras' base
+    class, where a subclass's `super()` finds it. There is no replica context in an update, so an
+    optimiser that sums over the replicas in some other way fails, and does not train wrongly.
+    """
+    state = vars(optimizer)
+    wrapped = {
+        name: keras.tree.map_structure(on_one_device, value)
+        for name, value in state.items()
+        if isinstance(value[0] if isinstance(value, list) and value else value, BaseOptimizer)
+    }
+    view: Any = object.__new__(_class_on_one_device(type(optimizer)))
+    object.__setattr__(view, "__dict__", state | wrapped if wrapped else state)
+    return view
 
 
-def _decay_here(optimizer: Any, variables: Sequence[Any]) -> None:
-    if optimizer.weight_decay is None:
-        return
-    rate = tf.cast(optimizer.learning_rate, tf.float32)
-    for variable in (variable.value for variable in variables):
-        if optimizer._use_weight_decay(variable):
-            variable.assign_sub(variable * optimizer.weight_decay * tf.cast(rate, variable.dtype))
+@functools.cache
+def _class_on_one_device(kind: type) -> type:
+    return type(kind.__name__, (kind, _OnOneDevice), {})

@@ -1,7 +1,7 @@
-"""Sharing a batch's rows among a CPU's cores, instead of sharing each op among them.
+"""Lanes: parts of a batch that a CPU's cores compute side by side.
 
-A small model's ops are over before a second thread has been woken. Two cores that each take half
-of the rows through the whole model never wait for one another.
+TensorFlow normally splits each op among the cores, but a small model's ops finish before a second
+thread has woken. Cores that each take some rows through the whole model never wait for one another.
 """
 
 import os
@@ -16,13 +16,14 @@ from tf_transformer.backend.batches import Batch
 _MOST_LANES = 4  # Each holds a gradient of its own, and adds seconds to the first step.
 _FEWEST_TOKENS = 256  # In a lane.
 
-Pass = Callable[[Batch, Tensor], list[Tensor]]  # (batch, a number for its seed) gives sums.
+Pass = Callable[[Batch, Tensor], list[Tensor]]  # From a batch and its number to sums.
 
 
 def claim_cores(wanted: int | None, tokens: int) -> int:
-    """Gives each op one thread if lanes will be used, and returns how many. Call it first of all.
+    """Chooses the number of lanes, and gives each op one thread if there are several.
 
-    By default there is a lane for each core, if they are few and the user has not set the threads.
+    Call it before TensorFlow computes anything. By default each core gets a lane, if there are few
+    cores and the user has not set the number of threads.
     """
     cores = runtime.cores()
     suits = cores <= min(_MOST_LANES, tokens // _FEWEST_TOKENS)
@@ -45,7 +46,7 @@ def side_by_side(function: Pass, lanes: int) -> Pass:
         rows, results = tf.shape(batch.target_ids)[0], []
         for lane in range(lanes):
             start, end = rows * lane // lanes, rows * (lane + 1) // lanes
-            # A lane that gets nothing takes a weightless row, so no kernel sees an empty tensor.
+            # A lane that gets nothing takes a row of weight 0, so no kernel sees an empty tensor.
             share = Batch._make(field[start : tf.maximum(end, start + 1)] for field in batch)
             share = share._replace(weights=share.weights * tf.cast(end > start, tf.float32))
             results.append(function(share, index * lanes + lane))

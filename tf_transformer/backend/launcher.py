@@ -17,12 +17,13 @@ _MANY_SHAPES = 12
 
 
 class Launcher:
-    """One graph serves all shapes, except on a TPU, where each shape has a static one.
+    """Runs `step` on all replicas, in one graph for all shapes. A TPU gets a graph per shape.
 
-    If it `loops`, that graph fetches its own batches, and takes several steps for each call.
+    With `loops`, the graph fetches its own batches and takes several steps for each call. With
+    `keeps_logs`, the dict that the step returns is kept for `logs`.
     """
 
-    counts_shapes = False  # For a step that is compiled for each.
+    counts_shapes = False  # Set it to warn when XLA has had to compile for many shapes.
 
     def __init__(
         self,
@@ -56,7 +57,7 @@ class Launcher:
             self._logs = step(data)
 
     def logs(self) -> dict[str, Any]:
-        """If it `keeps_logs`, the last step's dict, as a mean over the replicas. It waits."""
+        """Waits for the last step, and returns its dict as a mean over the replicas."""
         return {
             name: np.mean(self._strategy.experimental_local_results(value), 0).tolist()
             for name, value in self._logs.items()

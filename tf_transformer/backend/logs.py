@@ -10,7 +10,7 @@ from tf_transformer.backend.totals import Totals
 
 
 class StepLogs(dict[str, Any]):
-    """What Keras expects of a step. This replica's `Totals` are attributes of it."""
+    """The dict that Keras expects from a step, with this replica's `Totals` as attributes."""
 
     @classmethod
     def of(cls, totals: Totals) -> "StepLogs":
@@ -20,7 +20,7 @@ class StepLogs(dict[str, Any]):
 
 
 def reads_batch_logs(callback: Any) -> bool:
-    """One that acts after each batch, but not on its logs, can set `reads_batch_logs = False`."""
+    """Whether a callback acts after each batch, unless it has set `reads_batch_logs = False`."""
     acts = any(
         getattr(getattr(callback, name), "__func__", None)
         is not getattr(keras.callbacks.Callback, name)
@@ -30,9 +30,9 @@ def reads_batch_logs(callback: Any) -> bool:
 
 
 def scorers_first(callbacks: Sequence[Any]) -> list[Any]:
-    """Lets callbacks follow the score that another names in `adds_score`, of which more is better.
+    """Orders the callbacks so that others can monitor a score that one names in `adds_score`.
 
-    Keras calls them in their order, and knows the direction of compiled metrics only.
+    Those that monitor it are also told that higher is better, which Keras cannot know.
     """
     scores = [one.adds_score for one in callbacks if hasattr(one, "adds_score")]
     for one in callbacks:

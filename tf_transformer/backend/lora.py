@@ -1,4 +1,4 @@
-"""Low-rank adaptation (Hu et al., 2021) of a whole model, by that of Keras' Dense layer."""
+"""Low-rank adaptation (Hu et al., 2021) of a whole model, using that of Keras' Dense layer."""
 
 import contextlib
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ def enable(model: keras.Model, rank: int) -> None:
         weight.trainable = False
     for layer in keras_internals.layers_in(model):
         if isinstance(layer, keras.layers.Dense):
-            with contextlib.ExitStack() as scopes:  # So that the factors' paths are the kernel's.
+            with contextlib.ExitStack() as scopes:  # Gives the factors the kernel's path.
                 for name in layer.kernel.path.split("/")[:-2]:
                     scopes.enter_context(keras.name_scope(name))
                 layer.enable_lora(rank)
@@ -37,7 +37,7 @@ def merged_weights(model: keras.Model) -> list[np.ndarray]:
 
 
 def merged(stored: Mapping[str, np.ndarray], path: str) -> np.ndarray:
-    """One of the weights that were stored by their paths, with what `enable` has added to it."""
+    """The stored weight at `path`, with its low-rank change added if it has one."""
     layer, _, name = path.rpartition("/")
     if name != "kernel" or f"{layer}/lora_kernel_a" not in stored:
         return stored[path]

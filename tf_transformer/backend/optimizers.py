@@ -56,7 +56,7 @@ class Muon(keras_internals.Muon):
 
 
 def with_wrapped(optimizer: Any) -> Iterator[Any]:
-    """The optimiser, and all that it wraps."""
+    """The optimiser, and every optimiser that it wraps."""
     yield optimizer
     wrapped = getattr(optimizer, "inner_optimizer", None)
     for inner in [wrapped] if wrapped else getattr(optimizer, "optimizers", ()):
@@ -69,7 +69,7 @@ def scales_loss(optimizer: Any) -> bool:
 
 
 def keeps_overflowing(optimizer: Any) -> bool:
-    """It waits for the devices."""
+    """Whether the loss scale has reached its floor. This waits for the devices."""
     return scales_loss(optimizer) and optimizer.dynamic_scale.numpy() <= _GIVEN_UP
 
 
@@ -77,17 +77,17 @@ def apply_here(
     optimizer: Any, gradients: Sequence[Tensor], variables: Sequence[Any], loss: Tensor
 ) -> Tensor:
     """Applies gradients that are summed over the replicas already. Returns whether it did."""
-    with keras_internals.as_on_one_device(with_wrapped(optimizer)):
-        if scales_loss(optimizer):
-            return _apply_if_finite(optimizer, gradients, variables, loss)
-        optimizer.apply(list(gradients), variables)
-        return tf.constant(True)
+    optimizer = keras_internals.on_one_device(optimizer)
+    if scales_loss(optimizer):
+        return _apply_if_finite(optimizer, gradients, variables, loss)
+    optimizer.apply(list(gradients), variables)
+    return tf.constant(True)
 
 
 def _apply_if_finite(
     scaler: Any, gradients: Sequence[Tensor], variables: Sequence[Any], loss: Tensor
 ) -> Tensor:
-    """What `LossScaleOptimizer.apply` does, without its branch, for which a GPU's host waits."""
+    """What `LossScaleOptimizer.apply` does, without the branch that makes a GPU's host wait."""
     scale, inner = scaler.dynamic_scale.value, scaler.inner_optimizer
     finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(t)) for t in (loss, *gradients)])
     state = [variable.value for variable in (*variables, *inner.variables)]

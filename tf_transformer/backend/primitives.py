@@ -1,7 +1,7 @@
 """The few operations that the layers leave to the backend, because `keras.ops` would be slow.
 
-Op by op, as a CPU runs, the cost is in the number of ops. Under XLA, arithmetic is nearly free and
-the cost is in the bytes that reach memory. So most have two kernels, which tests hold equal.
+Without XLA, the cost is in the number of ops. With XLA, arithmetic is nearly free and the cost is
+in the bytes that reach memory. So most have two kernels, and tests check that they agree.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tf_transformer.backend import cpu_kernels, xla_kernels
 from tf_transformer.backend.graphs import Tensor, is_compiling
-from tf_transformer.backend.seeds import PassSeeds
+from tf_transformer.backend.passes import current_pass
 from tf_transformer.errors import UserError
 
 _FORBIDDEN = -1e9  # Finite, so that a row in which nothing is allowed gives no NaN.
@@ -46,9 +46,13 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, training:
     return _kernels().layer_norm(x, gamma, beta, epsilon, training)
 
 
-def dropout(x: Tensor, rate: float, seeds: keras.random.SeedGenerator) -> Tensor:
-    """Zeroes a share of x, chosen by the next of `seeds`, and scales the rest to keep the mean."""
-    seed, draw = seeds.next_draw() if isinstance(seeds, PassSeeds) else (seeds.next(), 0)
+def dropout(x: Tensor, rate: float, generator: keras.random.SeedGenerator) -> Tensor:
+    """Zeroes a share of x, and scales the rest to keep the mean.
+
+    The seed comes from the forward pass in a train step, and otherwise from `generator`.
+    """
+    seeds = current_pass().seeds
+    seed, draw = (generator.next(), 0) if seeds is None else seeds.next_draw()
     dropped = min(round(rate * 2**16), 2**16 - 1)
     kept = _kernels().random_16_bits(tf.shape(x), tf.cast(seed, tf.uint64), draw) >= dropped - 2**15
     return x * (tf.cast(kept, x.dtype) * (2**16 / (2**16 - dropped)))

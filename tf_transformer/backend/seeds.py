@@ -1,6 +1,11 @@
-"""Dropout masks that follow from the step alone, and differ between replicas."""
+"""Dropout masks that depend only on the step, and differ between replicas.
+
+A Keras layer keeps its seed in a variable. A strategy mirrors that variable, so every replica would
+draw the same masks, and a checkpoint would have to store it.
+"""
 
 import itertools
+from collections.abc import Iterable
 
 import keras
 import tensorflow as tf
@@ -8,29 +13,29 @@ import tensorflow as tf
 from tf_transformer.backend.graphs import Tensor
 
 
-class PassSeeds(keras.random.SeedGenerator):
-    """Stands in for the layers' own generators while one forward pass is traced.
+class PassSeeds:
+    """The seeds of one forward pass. `number` tells it from the other passes of its update."""
 
-    Theirs are variables. A strategy mirrors those, so that all replicas would draw alike, and a
-    checkpoint would have to hold them.
-    """
-
-    def __init__(self, seed: int, update: Tensor, part: Tensor) -> None:
-        """`part` numbers the pass among those of its replica. No variable is made."""
-        replica = tf.distribute.get_replica_context()
-        index = tf.cast(part, tf.int64) * replica.num_replicas_in_sync
-        index += tf.cast(replica.replica_id_in_sync_group, tf.int64)
-        self._seed = tf.stack([seed * 2**32 + tf.cast(update, tf.int64), index])
+    def __init__(self, seed: int, update: Tensor, number: Tensor) -> None:
+        self._seed = tf.stack([seed * 2**32 + tf.cast(update, tf.int64), tf.cast(number, tf.int64)])
         self._draws = itertools.count()
 
     def next_draw(self) -> tuple[Tensor, int]:
         """The pass's one seed, and a new number, which is a constant and so costs no kernel."""
         return self._seed, next(self._draws)
 
-    def next(self, ordered: bool = True) -> Tensor:
-        """For Keras' own random layers."""
-        seed, draw = self.next_draw()
-        return seed * [1, 2**12] + [0, draw]
+    def reseed(self, layers: Iterable[keras.layers.Layer]) -> None:
+        """Gives a new state to each layer that uses its own generator, as Keras' layers do."""
+        for layer in layers:
+            generator = getattr(layer, "seed_generator", None)
+            if isinstance(generator, keras.random.SeedGenerator) and not isinstance(
+                layer, ReadsPassSeeds
+            ):
+                seed, draw = self.next_draw()
+                state = tf.random.stateless_uniform(
+                    [2], seed * [1, 2**12] + [0, draw], 0, 2**30, tf.int32
+                )
+                generator.state.assign(state)
 
 
 class ReadsPassSeeds:

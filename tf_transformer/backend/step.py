@@ -5,35 +5,52 @@ the whole update, so every device clips the same gradient and sees any overflow.
 """
 
 import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_transformer.backend import Tensor, keras_internals, lanes, optimizers, replicas
-from tf_transformer.backend.batches import Batch, divide, token_weights
+from tf_transformer.backend.batches import Batch, IdLimits, divide, token_weights
+from tf_transformer.backend.passes import forward_pass
 from tf_transformer.backend.seeds import PassSeeds
-from tf_transformer.backend.totals import Totals, as_vector
-
-if TYPE_CHECKING:
-    from tf_transformer.backend.trainer import Trainer
+from tf_transformer.backend.totals import RunningTotals, Totals, as_vector
 
 
-def take(model: "Trainer", data: Any, *, training: bool) -> Totals:
-    """One replica's part in an update, or in `evaluate`, and its share of the step's totals."""
+class Model(keras_internals.Model):
+    """What the step needs of a model. A subclass sets the first two, and `compile` the rest."""
+
+    id_limits: IdLimits
+    with_segments: Callable[..., tuple[Tensor, ...]]
+    xla: str  # "off", "attention" or "step".
+    device_tokens: int | None
+    cpu_lanes: int
+    dropout_seed: int
+    totals: RunningTotals
+
+
+def take(model: Model, data: Any, *, training: bool) -> Totals:
+    """Runs one replica's part of an update or of `evaluate`, and returns its own totals."""
     own = replicas.sum_and_use(
         functools.partial(_sums_of_replica, model, training),
         functools.partial(_update if training else _note, model),
         data,
         devices_of=model.totals.variable,
         compile=model.xla == "step" and not model.run_eagerly,
+        trace_once=_has_only_our_layers(model),
     )
     return _totals([own])
 
 
-def _sums_of_replica(model: "Trainer", training: bool, data: Any) -> list[Tensor]:
-    """The gradients of the summed loss, and last the `Totals` as a vector."""
+def _has_only_our_layers(model: Model) -> bool:
+    """A user's subclass may ask which replica it runs on, so it is traced for each of them."""
+    modules = {type(layer).__module__ for layer in keras_internals.layers_in(model)}
+    return all(module.startswith("tf_transformer.") for module in modules)
+
+
+def _sums_of_replica(model: Model, training: bool, data: Any, replica_id: Tensor) -> list[Tensor]:
+    """The gradients of the summed loss, followed by the `Totals` as a vector."""
     batch = _batch(model, data)
     tokens = tf.reduce_sum(batch.weights)
     summed_loss = functools.partial(_summed_loss, model, len(data[0]))
@@ -44,7 +61,9 @@ def _sums_of_replica(model: "Trainer", training: bool, data: Any) -> list[Tensor
     def loss_and_gradients(batch: Batch, part: Tensor) -> list[Tensor]:
         if not training:
             return [summed_loss(batch, None)]
-        seeds = PassSeeds(model.dropout_seed, model.optimizer.iterations, part)
+        number = tf.cast(part, tf.int64) * model.distribute_strategy.num_replicas_in_sync
+        seeds = PassSeeds(model.dropout_seed, model.optimizer.iterations, number + replica_id)
+        seeds.reseed(keras_internals.layers_in(model))
         with tf.GradientTape() as tape:
             loss = summed_loss(batch, seeds)
             scaled = model.optimizer.scale_loss(loss / divisor)
@@ -54,7 +73,7 @@ def _sums_of_replica(model: "Trainer", training: bool, data: Any) -> list[Tensor
                 "learn. Build its layer in the model's __init__."
             )
         gradients = tape.gradient(scaled, variables, unconnected_gradients="zero")
-        return [loss, *map(tf.convert_to_tensor, gradients)]
+        return [loss, *map(_dense, gradients, variables)]
 
     one_pass = lanes.side_by_side(loss_and_gradients, model.cpu_lanes)
     shapes = [(), *(variable.shape for variable in variables)]
@@ -67,7 +86,14 @@ def _sums_of_replica(model: "Trainer", training: bool, data: Any) -> list[Tensor
     return [*gradients, as_vector(Totals(loss, tokens, count, model.id_limits.count_beyond(batch)))]
 
 
-def _update(model: "Trainer", sums: Sequence[Tensor]) -> None:
+def _dense(gradient: Any, variable: tf.Variable) -> Tensor:
+    """A look-up's gradient is sparse, and a graph may not know its shape."""
+    dense = tf.convert_to_tensor(gradient)
+    dense.set_shape(variable.shape)
+    return dense
+
+
+def _update(model: Model, sums: Sequence[Tensor]) -> None:
     totals = _totals(sums)
     per_token = tf.math.divide_no_nan(1.0, totals.tokens)
     gradients = [gradient * per_token for gradient in sums[:-1]]
@@ -77,8 +103,8 @@ def _update(model: "Trainer", sums: Sequence[Tensor]) -> None:
     model.totals.add(_without_overflow(model, totals)._replace(steps=1, skipped_updates=~applied))
 
 
-def _note(model: "Trainer", sums: Sequence[Tensor]) -> None:
-    """What `evaluate` finds counts as a step's, but not towards those of training."""
+def _note(model: Model, sums: Sequence[Tensor]) -> None:
+    """Records a step of `evaluate` as the last step, without adding it to the training totals."""
     totals = _totals(sums)
     model.totals.add(Totals(out_of_range_ids=totals.out_of_range_ids))
     model.totals.last_step.assign(as_vector(totals))
@@ -88,8 +114,8 @@ def _totals(sums: Sequence[Tensor]) -> Totals:
     return Totals(*tf.unstack(sums[-1]))
 
 
-def _without_overflow(model: "Trainer", totals: Totals) -> Totals:
-    """Where a loss that is not finite only costs its update, it does not spoil the means either."""
+def _without_overflow(model: Model, totals: Totals) -> Totals:
+    """Leaves out the loss of an update that float16 skips, so that the means stay finite."""
     if not optimizers.scales_loss(model.optimizer):
         return totals
     finite = tf.math.is_finite(totals.loss)
@@ -98,7 +124,7 @@ def _without_overflow(model: "Trainer", totals: Totals) -> Totals:
     )
 
 
-def _batch(model: "Trainer", data: Any) -> Batch:
+def _batch(model: Model, data: Any) -> Batch:
     inputs, target_ids, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     if target_ids is None:
         raise ValueError("A batch is ((source_ids, decoder_input_ids), target_ids).")
@@ -107,21 +133,13 @@ def _batch(model: "Trainer", data: Any) -> Batch:
     return Batch._make((*model.with_segments(inputs), target_ids, weights))
 
 
-def _summed_loss(model: "Trainer", inputs: int, batch: Batch, seeds: PassSeeds | None) -> Tensor:
-    """A forward pass, with dropout if there are seeds. The data had so many `inputs`.
+def _summed_loss(model: Model, inputs: int, batch: Batch, seeds: PassSeeds | None) -> Tensor:
+    """A forward pass, with dropout if there are seeds. `compute_loss` gets so many `inputs`.
 
-    The layers have these seeds, and the XLA core, only while it is traced. Translating with the
-    same model then needs no program for each length, and its exports hold no XLA.
+    Attention is compiled only inside this pass. So translating with the same model needs no
+    program for each length, and its exports hold no XLA.
     """
-    lent: dict[str, Any] = {"jit_compile": model.xla == "attention"}
-    if seeds is not None:
-        lent["seed_generator"] = seeds
-    with keras_internals.replacing(
-        (layer, name, value)
-        for layer in keras_internals.layers_in(model)
-        for name, value in lent.items()
-        if name in vars(layer) and value
-    ):
+    with forward_pass(seeds=seeds, compile_attention=model.xla == "attention"):
         training, tokens = seeds is not None, tf.reduce_sum(batch.weights)
         logits = model(batch.inputs, training=training)
         # A share of nothing but padding counts for nothing, but a mean over it must not be NaN.

@@ -1,4 +1,4 @@
-"""What steps have to report. It adds up on the devices until somebody asks."""
+"""The numbers that steps report. They add up on the devices, so the host need not wait."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ class Totals(NamedTuple):
 
 
 class RunningTotals:
-    """Not a Keras variable, which would be saved with the model. Make it in a strategy's scope."""
+    """Make it in the strategy's scope. It avoids Keras variables, which would be saved."""
 
     def __init__(self) -> None:
         self.variable = tf.Variable(list(Totals()), trainable=False)
@@ -30,7 +30,7 @@ class RunningTotals:
         self.variable.assign_add(as_vector(step))
 
     def read(self) -> Totals:
-        """Waits for the steps that were launched. All since the last `clear` are in the result."""
+        """Waits for the launched steps, and returns the sums since the last `clear`."""
         return Totals(*self.variable.numpy().tolist())
 
     def clear(self) -> None:

@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tf_transformer import runtime
 from tf_transformer.backend import Tensor, devices, graphs, keras_internals, step
-from tf_transformer.backend.batches import IdLimits, token_weights
+from tf_transformer.backend.batches import token_weights
 from tf_transformer.backend.launcher import Launcher
 from tf_transformer.backend.logs import StepLogs, reads_batch_logs, scorers_first
 from tf_transformer.backend.optimizers import keeps_overflowing, with_wrapped
@@ -30,15 +30,13 @@ logger = logging.getLogger(__name__)
 StepFunction = Callable[[Any], dict[str, Any]]  # From an iterator to Keras' logs.
 
 
-class Trainer(keras_internals.Model):
+class Trainer(step.Model):
     """A model from ids to logits, whose subclass gives it `id_limits` and `with_segments`."""
 
-    id_limits: IdLimits
-    with_segments: Callable[..., tuple[Tensor, ...]]
     train_function: StepFunction | None
     test_function: StepFunction | None
     _logs_each_batch = True
-    _own_logs: Any = dict  # Gives what a subclass's step last returned.
+    _own_logs: Any = dict  # A function that gives what a subclass's step last returned.
 
     def compile(
         self,
@@ -52,14 +50,16 @@ class Trainer(keras_internals.Model):
         steps_per_execution: int = 1,
         **kwargs: Any,
     ) -> None:
-        """A `loss` gives one value for each token from (target_ids, logits).
+        """Keras' `compile`, where `loss` gives one value per token from (target_ids, logits).
 
-        Padding counts neither in it nor in `metrics`. `jit_compile` is "auto", "off", "attention"
-        or "step". `device_tokens` caps what a device takes at once; gradients accumulate over the
-        rest of its batch. `cpu_lanes` shares of a batch's rows are computed side by side.
+        Padding counts neither in the loss nor in `metrics`. `jit_compile` is "auto", "off",
+        "attention" or "step". A device takes at most `device_tokens` tokens at once, and sums the
+        gradients of the parts. `cpu_lanes` parts of a batch are computed side by side.
         """
         if isinstance(jit_compile, bool):
             jit_compile = "step" if jit_compile else "off"
+        if isinstance(device_tokens, str):
+            raise UserError(f"device_tokens must be a number here, not {device_tokens!r}.")
         settings = TrainingConfig(
             jit_compile=jit_compile,
             device_tokens=device_tokens,
@@ -127,9 +127,11 @@ class Trainer(keras_internals.Model):
         if self.compiled:
             _refuse_to_reduce_a_schedule(self.optimizer, callbacks)
         shows_batches = given.get("verbose") not in (0, 2)
-        logs = shows_batches or any(map(reads_batch_logs, callbacks))
-        with keras_internals.replacing([(self, "_logs_each_batch", logs)]):
+        self._logs_each_batch = shows_batches or any(map(reads_batch_logs, callbacks))
+        try:
             return super().fit(**given)
+        finally:
+            self._logs_each_batch = True
 
     def compute_loss(
         self,
@@ -141,8 +143,8 @@ class Trainer(keras_internals.Model):
     ) -> Tensor:
         """The mean loss of the tokens that are not padding, plus what layers gave `add_loss`.
 
-        The step weighs a share of a batch by its tokens. So an override gives the same update on
-        any devices, as long as what it adds is such a mean too, or depends on the weights alone.
+        The step weights each part of a batch by its tokens. So an override gives the same update on
+        any devices if its terms are also means over tokens, or depend only on the weights.
         """
         token_loss = self.loss.call if isinstance(self.loss, keras.losses.Loss) else self.loss
         losses = token_loss(y, y_pred)
@@ -171,7 +173,7 @@ class Trainer(keras_internals.Model):
 
     @property
     def last_step(self) -> Totals | None:
-        """With the loss for each token, and the micro-batches for each replica. It waits."""
+        """Waits for the last step's totals. Loss is per token, and micro-batches per replica."""
         last = Totals(*self.totals.last_step.numpy().tolist())
         each = last.micro_batches / self.distribute_strategy.num_replicas_in_sync
         return (
@@ -236,7 +238,7 @@ class Trainer(keras_internals.Model):
         return function
 
     def _with_own_logs(self, metrics: dict[str, Any]) -> dict[str, Any]:
-        """A subclass's step may return more than the metrics, and leave that of the loss alone."""
+        """Adds what a subclass's step returned, including its loss if it updated no metric."""
         own = self._own_logs()
         if "loss" in own and not keras_internals.loss_metric(self).count.numpy():
             metrics = metrics | {"loss": own["loss"]}
@@ -251,11 +253,21 @@ def _refuse_what_would_train_wrongly(optimizer: Any, loss: Any, loss_weights: An
             "gradient_accumulation_steps would weigh tokens unequally. Use larger batches "
             "and compile(device_tokens=N) instead."
         )
-    if not (callable(loss) and getattr(loss, "from_logits", True)):
+    if not (callable(loss) and _takes_logits(loss)):
         raise UserError(
             "The model gives logits, so this loss will not do. Omit it, or pass "
             "keras.losses.SparseCategoricalCrossentropy(from_logits=True)."
         )
+
+
+def _takes_logits(loss: Any) -> bool:
+    """False if the loss has `from_logits=False` as an attribute, a setting or a default."""
+    if hasattr(loss, "from_logits"):
+        return loss.from_logits
+    if isinstance(loss, keras.losses.Loss):
+        return loss.get_config().get("from_logits", True)
+    parameter = inspect.signature(loss).parameters.get("from_logits")
+    return parameter is None or parameter.default is not False
 
 
 def _refuse_to_reduce_a_schedule(optimizer: Any, callbacks: Sequence[Any]) -> None:

@@ -1,4 +1,4 @@
-"""The primitives as XLA compiles them best: they keep little, in half precision, and recompute."""
+"""The primitives for XLA. They store little, in half precision, and recompute the rest."""
 
 from collections.abc import Callable
 
@@ -15,11 +15,14 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, training:
     def mean(x: Tensor) -> Tensor:
         return tf.reduce_mean(x, -1, keepdims=True)
 
+    def normalised(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+        centred = _float32(x) - mean(_float32(x))
+        z = centred * tf.math.rsqrt(mean(tf.square(centred)) + epsilon) * gamma + beta
+        return tf.cast(z, x.dtype)
+
     @tf.custom_gradient
     def with_gradient(x: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Callable]:
         x = stored(x)
-        centred = _float32(x) - mean(_float32(x))
-        z = centred * tf.math.rsqrt(mean(tf.square(centred)) + epsilon) * gamma + beta
 
         def gradient(dz: Tensor) -> tuple[Tensor, ...]:
             kept, dz = _float32(stored(x)), _float32(stored(dz))
@@ -32,9 +35,9 @@ def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float, training:
             dgamma = tf.reduce_sum(_float32(stored(tf.cast(dz * y, x.dtype))), leading)
             return tf.cast(dx, x.dtype), dgamma, tf.reduce_sum(dz, leading)
 
-        return stored(tf.cast(z, x.dtype)), gradient
+        return stored(normalised(x, gamma, beta)), gradient
 
-    return with_gradient(x, gamma, beta)
+    return (with_gradient if training else normalised)(x, gamma, beta)
 
 
 def cross_entropy(logits: Tensor, ids: Tensor, smoothing: float) -> Tensor:
@@ -79,7 +82,7 @@ def _mixed(x: Tensor) -> Tensor:
 
 
 def stored(x: Tensor) -> Tensor:
-    """Makes XLA write x as it is, and not the float32 values around it, nor reuse those."""
+    """Makes XLA store x in its own precision, instead of the float32 values that it came from."""
     return optimization_barrier(x)[0]
 
 

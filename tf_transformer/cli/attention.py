@@ -5,14 +5,14 @@ from tf_transformer.cli.flags import Flags
 
 def define_flags(flags: Flags) -> None:
     flags.define("model", str, None, "A run, a model directory or a Hub id.", required=True)
-    flags.define("target_lang", str, None, "The language to write, for a model of several.")
-    flags.define("text", str, None, "The sentence.", required=True)
+    flags.define("target_lang", str, None, "The target language, if the model has several.")
+    flags.define("text", str, None, "The sentence to translate.", required=True)
     flags.define("output", str, None, "A figure (.png, .svg) or a page (.html).", required=True)
-    flags.define("translation", str, None, "What the decoder reads; by default its own.")
+    flags.define("translation", str, None, "A translation to show instead of the model's own.")
     kinds = ("encoder", "decoder", "cross")
-    flags.define("kind", str, None, "Only this kind of attention.", choices=kinds)
-    flags.define("layer", int, None, "Only this layer, counting from 1.")
-    flags.define("head", int, None, "Only this head, counting from 1.")
+    flags.define("kind", str, None, "Show only this kind of attention.", choices=kinds)
+    flags.define("layer", int, None, "Show only this layer, counting from 1.")
+    flags.define("head", int, None, "Show only this head, counting from 1.")
 
 
 def run(flags: Flags) -> None:

@@ -113,9 +113,7 @@ class MultiHeadAttention(backend.WatchableLayer):
         self.d_k = self.key_dim or d_model // self.num_heads
         self.d_v = self.value_dim or self.d_k
         if self.rotary and self.d_k % 2:
-            raise ValueError(
-                f"For rotary, key_dim must be even, not {self.d_k}."
-            )
+            raise ValueError(f"For rotary, key_dim must be even, not {self.d_k}.")
         value_shape = value_shape or query_shape
 
         def projection(name: str, width: int | None, units: int) -> Dense:

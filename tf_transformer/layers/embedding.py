@@ -15,7 +15,13 @@ OUT_OF_POSITIONS = "A sentence is longer than the {} positions that were learned
 
 
 def sinusoids(positions: Tensor, d_model: int, interleaved: bool = True) -> Tensor:
-    """PE(pos, 2i) = sin(pos / 10000^(2i/d_model)), and PE(pos, 2i+1) its cosine, in float32."""
+    """The positional encoding of section 3.5, in float32:
+
+        PE(pos, 2i)   = sin(pos / 10000^(2i/d_model))
+        PE(pos, 2i+1) = cos(pos / 10000^(2i/d_model))
+
+    Unless they are `interleaved`, all sines come before all cosines.
+    """
     dimension = np.arange(d_model) if interleaved else np.r_[0:d_model:2, 1:d_model:2]
     frequency = 10000.0 ** (-2 * (dimension // 2) / d_model)
     phase = dimension % 2 * np.pi / 2  # cos(x) = sin(x + π/2)
@@ -27,12 +33,12 @@ def sinusoids(positions: Tensor, d_model: int, interleaved: bool = True) -> Tens
 class PositionalEmbedding(keras.layers.Layer):
     """Dropout(embedding * sqrt(d_model) + sinusoids). `logits` projects back by the same matrix.
 
-    With `positions="learned"`, a trained vector for each of `max_length` positions takes the place
-    of the sinusoids. "sines_then_cosines" is the sinusoids in Marian's order. With None nothing is
-    added, for layers whose attention knows the positions.
+    With `positions="learned"`, a trained vector for each of `max_length` positions replaces the
+    sinusoids. "sines_then_cosines" is the sinusoids in Marian's order. None adds nothing, and is
+    for layers with relative or rotary positions.
 
-    `scale` takes the place of sqrt(d_model), and `logit_scale` multiplies the logits. Without
-    `tie_output`, they come from a matrix of their own.
+    `scale` replaces sqrt(d_model), and `logit_scale` multiplies the logits. Without `tie_output`,
+    the logits have a matrix of their own.
     """
 
     def __init__(
@@ -69,7 +75,7 @@ class PositionalEmbedding(keras.layers.Layer):
             initializer = keras.initializers.RandomNormal(stddev=stddev) if stddev else "zeros"
             return self.add_weight(shape=shape, initializer=initializer, autocast=False, name=name)
 
-        # Scaled embeddings and logits start with a variance of 1. If tied, the larger does.
+        # Scaled embeddings and logits start with a variance of 1, or at most 1 if tied.
         matrix = (self.vocab_size, self.d_model)
         logits_stddev = self.d_model**-0.5 / self.logit_scale
         stddev = min(1 / self.scale, logits_stddev) if self.tie_output else 1 / self.scale
@@ -103,7 +109,7 @@ class PositionalEmbedding(keras.layers.Layer):
 
     @property
     def output_matrix(self) -> keras.Variable:
-        """[vocab_size, d_model]."""
+        """The matrix [vocab_size, d_model] that gives the logits."""
         return self.embeddings if self.tie_output else self.output_embeddings
 
     def logits(self, x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from tf_transformer.backend import Tensor
 
 
 class Segments(NamedTuple):
-    """The mask of rows that hold several sentences: a query sees the keys of its own number."""
+    """For rows of several sentences: a query sees only keys with the same sentence number."""
 
     queries: Tensor  # [batch, queries]
     keys: Tensor  # [batch, keys]
@@ -18,7 +18,10 @@ Mask = Tensor  # [batch, keys], [batch, queries, keys], or `Segments`.
 
 
 def as_matrix(mask: Mask | None, queries: Tensor, keys: Tensor, causal: bool) -> Tensor | None:
-    """[batch, queries, keys], where an axis along which nothing changes has length 1."""
+    """The mask as [batch, queries, keys], where any axis may have length 1.
+
+    `causal` also hides later positions, as the decoder's self-attention must (section 3.2.3).
+    """
     if isinstance(mask, Segments):
         mask = ops.equal(ops.expand_dims(mask.queries, 2), ops.expand_dims(mask.keys, 1))
     elif mask is not None:

@@ -1,4 +1,4 @@
-"""Making a model again from what can be stored of it, and knowing whether that is the same."""
+"""Rebuilding a model from its config, and checking that the copy computes the same."""
 
 import json
 from typing import Any
@@ -19,7 +19,7 @@ _ROUNDING = {"float32": 1e-4, "float16": 0.03, "bfloat16": 0.1}  # Of the larges
 def new_model(
     config: TransformerConfig, subclass: Subclass | None = None, dtype: str = "float32"
 ) -> Transformer:
-    """A subclass is only looked up among those that the program has registered itself."""
+    """An untrained model. A subclass must be one that the program has registered with Keras."""
     if subclass is None:
         return _build(Transformer, config, {}, dtype)
     kind = keras.saving.get_registered_object(subclass.name)
@@ -32,7 +32,7 @@ def new_model(
 
 
 def float32_copy(model: Transformer) -> Transformer:
-    """Of the same class, on one device, with LoRA merged and without an optimiser."""
+    """A copy of the same class, on one device, with LoRA merged and without an optimiser."""
     try:
         copy = _build(type(model), model.config, _arguments(model))
     except TypeError as error:
@@ -43,13 +43,13 @@ def float32_copy(model: Transformer) -> Transformer:
 
 
 def plain_copy(model: Transformer) -> Transformer | None:
-    """A `Transformer` that computes the same, if a subclass changes nothing but the training."""
+    """A plain `Transformer` that computes the same, or None if a subclass changes the logits."""
     copy = new_model(model.config)
     return None if _fill(copy, model) else copy
 
 
 def storable(model: Transformer) -> tuple[Transformer, Subclass | None]:
-    """A copy whose weights can be stored, and what else it takes to make the model again."""
+    """A copy whose weights can be stored, and the subclass that is needed to load them."""
     kind = type(model)
     name = keras.saving.get_registered_name(kind)
     if kind is Transformer:

@@ -1,11 +1,11 @@
-"""Whether a trained model stays within float16. One that was trained in bfloat16 often does not."""
+"""Whether a model's values fit in float16. After training in bfloat16, they often do not."""
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tf_transformer.backend import keras_internals
+from tf_transformer import backend
 from tf_transformer.layers.basic import Dense
 from tf_transformer.layers.feed_forward import FeedForward
 from tf_transformer.layers.residual import ResidualLayer
@@ -21,18 +21,18 @@ _PAIRS = (
 
 
 def overflow(model: Transformer, vocabulary: Vocabulary) -> str | None:
-    """Names the first weight, or output on a few sentences, that is too large. None if all fit."""
+    """Describes the first weight or layer output that is too large, or returns None."""
     sizes = {f"its weight {name}": _size(weight) for name, weight in model.named_weights().items()}
 
-    def call(layer: Any, *arguments: Any, **options: Any) -> Any:
-        output = type(layer).call(layer, *arguments, **options)
-        name = f"the output of its layer {layer.path.partition('/')[2]}"
-        sizes[name] = max(sizes.get(name, 0), _size(output))
+    def note_size(layer: Any, call: Callable[[], Any]) -> Any:
+        output = call()
+        if isinstance(layer, Dense | FeedForward | ResidualLayer):
+            name = f"the output of its layer {layer.path.partition('/')[2]}"
+            sizes[name] = max(sizes.get(name, 0), _size(output))
         return output
 
-    config, kinds = model.config, Dense | FeedForward | ResidualLayer
-    layers = [layer for layer in keras_internals.layers_in(model) if isinstance(layer, kinds)]
-    with keras_internals.replacing((one, "call", functools.partial(call, one)) for one in layers):
+    config = model.config
+    with backend.forward_pass(watcher=note_size):
         for source, target in _PAIRS:
             source_ids = [*vocabulary.encode(source)[: config.max_length - 1], config.end_id]
             target_ids = [config.start_id, *vocabulary.encode(target, target=True)]

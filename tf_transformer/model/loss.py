@@ -13,7 +13,7 @@ from tf_transformer.config import TrainingConfig
 @keras.saving.register_keras_serializable("tf_transformer")
 class SmoothedCrossEntropy(keras.losses.Loss):
     """-Σ q log softmax(logits). The target q spreads `label_smoothing` evenly over the whole
-    vocabulary, and gives the rest to the right piece.
+    vocabulary, and gives the rest to the right token.
     """
 
     def __init__(

@@ -27,9 +27,9 @@ def save_model(
     float16: bool = False,
     replace: bool = False,
 ) -> None:
-    """Writes a model directory, whole or not at all. `float16` halves its size.
+    """Writes a model directory atomically. `float16` halves its size.
 
-    The model is one from `copies`: Keras would write a compiled one's optimiser too.
+    Pass a model from `copies`, because Keras would also write a compiled model's optimiser.
     """
     # Made in memory, because HDF5 crashes the process when a write to disk fails.
     weights = keras_internals.weights_file(model)
@@ -48,7 +48,7 @@ def load_model(directory: Path) -> tuple[Transformer, Description]:
     model.card = description.card
     try:
         if _count_arrays(directory / WEIGHTS) != len(model.weights):
-            raise ValueError  # Keras passes over weights that it has no place for.
+            raise ValueError  # Keras ignores weights that it has no place for.
         model.load_weights(directory / WEIGHTS)
     except (OSError, ValueError, KeyError):
         raise UserError(
@@ -65,7 +65,7 @@ def checkpoint_weights(model: Transformer, path: Path) -> list[np.ndarray]:
 
 
 def mean(each: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
-    """The mean of several models' weights, of which one set at a time is in memory."""
+    """The mean of several models' weights. Only one model's are in memory at a time."""
     sums: list[np.ndarray] = []
     count = 0
     for weights in each:
@@ -76,7 +76,7 @@ def mean(each: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
 
 
 def _refuse_edited_settings(directory: Path, config: TransformerConfig) -> None:
-    """Some, such as `num_heads`, change what weights mean and not their shapes."""
+    """Settings such as `num_heads` change what the weights mean, but not their shapes."""
     with h5py.File(directory / WEIGHTS, "r") as file:
         trained = json.loads(file.attrs.get(_ARCHITECTURE, "{}"))  # Early files have no record.
     for name, value in config.architecture.items():

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import keras
 from keras import ops
 
-from tf_transformer import files
+from tf_transformer import files, loading
 from tf_transformer.backend import Tensor, lora
 from tf_transformer.backend.batches import IdLimits
 from tf_transformer.backend.trainer import Trainer
@@ -96,7 +96,7 @@ class Transformer(Trainer):
             for name, causal in (("encoder_positions", False), ("decoder_positions", True))
         )
         self.lora_rank: int | None = None
-        self.card = b""  # The README.md of a loaded model, which goes wherever it is saved.
+        self.card = b""  # A loaded model's README.md, which is saved again with the model.
         self.build()
 
     def make_encoder_layer(self, **settings: Any) -> EncoderLayer:
@@ -128,7 +128,7 @@ class Transformer(Trainer):
         return self.decode(decoder_input_ids, positions, mask, memory, training=training)[0]
 
     def with_segments(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """The four inputs as int32. Without segments, each row is one sentence."""
+        """The ids and segments of both sides, as int32. By default a row is one sentence."""
         if not isinstance(inputs, tuple | list) or len(inputs) not in (2, 4):
             raise ValueError("The model takes a pair: model((source_ids, decoder_input_ids)).")
         if len(inputs) == 2:
@@ -172,16 +172,15 @@ class Transformer(Trainer):
         training: bool = False,
         project: Callable[[Tensor], Tensor] | None = None,
     ) -> tuple[Tensor, list[KeyValue]]:
-        """The logits that follow each of `ids` [batch, n], and what these add to the cache.
+        """The logits of the token after each of `ids` [batch, n], and the cache's new entries.
 
-        Without a cache the ids are a sequence, and none sees a later one. With a cache, `mask`
-        [batch, n, cached + n] alone says what each sees. So n can be the hypotheses of a beam,
-        which share one memory and one cache that is only ever appended to. `project` stands in for
-        the output projection.
+        Without a cache, the ids are a sequence in which none sees a later one. With a cache, only
+        `mask` [batch, n, cached + n] decides what each sees. So the n ids can be the hypotheses of
+        a beam, which share one memory and one cache. `project` replaces the output projection.
         """
         x = self.embedding(ids, positions, training=training)
         bias = self.decoder_positions and self.decoder_positions.by_offset()
-        turns = cache is not None and self.config.positions == "rotary"
+        rotates = cache is not None and self.config.positions == "rotary"
         additions = []
         for n, layer in enumerate(self.decoder_layers):
             x = layer(
@@ -192,7 +191,7 @@ class Transformer(Trainer):
                 use_causal_mask=cache is None,
                 cache=None if cache is None else cache[n],
                 training=training,
-                **given(positions=positions if turns else None, relative_bias=bias),
+                **given(positions=positions if rotates else None, relative_bias=bias),
             )
             if cache is not None:
                 x, new = x
@@ -202,7 +201,7 @@ class Transformer(Trainer):
         return (project or self.embedding.logits)(x), additions
 
     def compile(self, optimizer: Any = None, loss: Any = None, **options: Any) -> None:
-        """Without arguments: the paper's optimiser, schedule and label smoothing.
+        """The defaults are the paper's optimiser, schedule and label smoothing.
 
         `Trainer.compile` describes the options.
         """
@@ -211,9 +210,9 @@ class Transformer(Trainer):
         super().compile(optimizer, loss or SmoothedCrossEntropy(), **options)
 
     def enable_lora(self, rank: int) -> None:
-        """Freezes the weights, and learns a change of this rank to each of the layers' matrices.
+        """Freezes the weights, and adds a trainable change of this rank to each projection.
 
-        Saving and exporting merge the two.
+        Saving and exporting merge the changes into the weights.
         """
         TrainingConfig(lora_rank=rank)
         if self.lora_rank or self.compiled:
@@ -234,17 +233,15 @@ class Transformer(Trainer):
 
     @classmethod
     def load(cls, path: files.PathLike, target_lang: str | None = None) -> "Transformer":
-        """The model of a run, a checkpoint, a model directory or a Hub id, in its stored class."""
-        from tf_transformer.translator import Translator
-
-        return Translator.load(path, target_lang).model
+        """Opens a run, a checkpoint, a model directory or a Hub id as its stored class."""
+        return loading.open_model(path, target_lang)
 
     def empty_cache(self, batch_size: Tensor) -> list[KeyValue]:
         """The cache before the first step of decoding."""
         return [layer.self_attention.empty_cache(batch_size) for layer in self.decoder_layers]
 
     def named_weights(self) -> dict[str, keras.Variable]:
-        """By their paths within the model, such as `encoder_0/feed_forward/inner/kernel`."""
+        """The weights by their paths, such as `encoder_0/feed_forward/inner/kernel`."""
         return {weight.path.partition("/")[2]: weight for weight in self.weights}
 
     def compute_output_spec(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
