@@ -13,12 +13,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import compiled_search
 import gpu_training
 from contestants import OURS
 from peers.peaks import peak_tflops
 from reporting import ROOT, print_header, print_machine, print_row
 
-from tf_transformer import TransformerConfig
+from tf_transformer import Corpus, TransformerConfig
 
 CHECKS = {
     "commands": "The README's commands",
@@ -62,6 +63,24 @@ def training_rows(tokens: int, timing: gpu_training.Timing, peak: float | None) 
         )
 
 
+def search_rows(precision: str, tiny: bool) -> Iterator[Row]:
+    """On synthetic English, with three clauses to a sentence so that it is as long as news."""
+    clauses = [source.rstrip(".?!") for source, _ in Corpus.load("demo:test")]
+    sources = [", and ".join(clauses[start : start + 3]) + "." for start in range(0, 3 * 64, 3)]
+    rows = compiled_search.compare(sources, precision, tiny=tiny, rounds=1 if tiny else 3)
+    ours = {row["batch_size"]: row for row in rows if row["engine"] == "ours, compiled"}
+    for row in rows:
+        size, rate = row["batch_size"], row["tokens_per_second"]
+        name = f"Translating {size} at once, on the {row['device']}: {row['engine']}"
+        yield (
+            name,
+            f"{rate:,.0f} tokens/s",
+            f"{ours[size]['tokens_per_second'] / rate:.2f}x",
+            "",
+            "",
+        )
+
+
 def measure(home: Path, device: str | None, options: argparse.Namespace) -> Iterator[Row]:
     size = gpu_training.TINY if options.tiny else gpu_training.FULL
     precision = options.precision or ("bfloat16" if device else "float32")
@@ -79,6 +98,7 @@ def measure(home: Path, device: str | None, options: argparse.Namespace) -> Iter
                 race.warm_up()
                 yield from checks
                 yield from training_rows(tokens, race.time(), peak)
+    yield from search_rows(precision, options.tiny)
 
 
 def main() -> None:

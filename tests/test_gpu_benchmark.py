@@ -19,3 +19,6 @@ def test_every_check_passes_and_every_contestant_has_a_row():
     for name in ("tools/train.py", "plain JAX", "compiled PyTorch"):
         rate, unit = results[f"Training at 512 tokens: {name}"].split()
         assert int(rate.replace(",", "")) > 0 and unit == "tokens/s"
+    for size in (1, 64):
+        for name in ("ours, compiled", "ours, not compiled", "CTranslate2", "transformers"):
+            assert results[f"Translating {size} at once, on the CPU: {name}"].endswith(" tokens/s")
