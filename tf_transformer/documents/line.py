@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 import regex
 
 from tf_transformer.documents.pieces import Kind, Node, Pair, Piece, flatten
+from tf_transformer.protection import syntax
 from tf_transformer.text.lines import clean
 
 Escape = Callable[[str], str]  # Writes words in a format, so that they are not taken for markup.
@@ -26,11 +27,6 @@ _PLACE_TO_WRAP = regex.compile(
     rf"<[^<>]*>|\{{[^{{}}]*\}}|(?P<gap> +|(?<={_UNSPACED}|[、。，])(?=\p{{L}})(?={_UNSPACED}))"
 )
 _UNNAMED = re.compile(r"%[-+#0 ,.\d*]*[A-Za-z@]{1,3}")  # It takes printf's next argument.
-_SYNTAX = re.compile(r"</?\w[^<>]*>|(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0,]*\d*(?:\.\d+)?[a-zA-Z@]|[{}]")
-
-
-def syntax(text):
-    return _SYNTAX.findall(text)
 
 
 class Unusable(Exception):

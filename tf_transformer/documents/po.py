@@ -13,10 +13,10 @@ import polib
 from babel.messages import plurals
 
 from tf_transformer.corpus import memories
-from tf_transformer.documents.line import syntax
 from tf_transformer.documents.pieces import message
 from tf_transformer.documents.rewriting import Rewriter
 from tf_transformer.errors import UserError
+from tf_transformer.protection import syntax
 
 _ENTRY = re.compile(
     r"""(?P<ids> ^[ \t]*msg(?:ctxt|id)\b (?s:.*?) )

@@ -1,0 +1,119 @@
+import pytest
+from documents.rewritten import lines, rewritten, with_warnings
+
+from tf_transformer import UserError
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("<p>A <b>big <i>old</i></b>\n  dog.</p>", ["A <g1>big <g2>old</g2></g1> dog."]),
+        ("<p><b><i class=icon></i> Save it</b></p>", ["Save it"]),
+        ("<a href=a>Home</a> | <a href=b>About us</a>", ["Home", "About us"]),
+        ("<span>The dog </span><span>runs.</span>", ["<g1>The dog </g1><g2>runs.</g2>"]),
+        ("Run <code>git <b>push</b></code> now.<sup>1</sup>", ["Run {x1} now.<x2/>"]),
+        ("Click <svg><title>Gear</title></svg> here", ["Click <x1/> here"]),
+        (
+            "Welcome to<br>\nour shop.<br>Main Street<br>a@b.org",
+            ["Welcome to our shop.", "Main Street", "a@b.org"],
+        ),
+        ("<p translate=no>No<p>Yes", ["Yes"]),
+        ("<ul><li class='a notranslate'>No <p translate=yes>Yes</p><li>Too</ul>", ["Yes", "Too"]),
+        ("<div translate=no><div>No</div><img alt=No>No</div>Yes", ["Yes"]),
+        ("<html lang=en>He said <q lang=fr>bonjour</q>.", ["He said {x1}."]),
+        ("<pre>No</pre><textarea><b>No</textarea><!-- No --><![if x]><style>a{}</style>", []),
+        ("<meta name=description content=Yes><meta name=viewport content=no>", ["Yes"]),
+        (
+            "<input type=submit value=Yes><input value=No><input type=submit name=a value=No>",
+            ["Yes"],
+        ),
+        ("Hi {{ a.b }}, {% if a > b %}you won{% endif %}", ["Hi {x1},", "you won"]),
+        ("Don&rsquo;t write &lt;g1&gt; <b>here</b> &amp", ["Don’t write <g1> <g2>here</g2> &"]),
+        ("<b>Badly <i>nested</b> tags</i>", ["Badly", "nested", "tags"]),
+    ],
+)
+def test_what_a_visitor_reads_is_asked_for_in_whole_sentences(source, expected):
+    assert lines(source, ".html") == expected
+
+
+def test_markup_and_entities_stay_as_they_were_written():
+    source = "<P CLASS=a\n>See &copy;&nbsp;<A href='x?a&b' title='it' >this</A ><br/>"
+    expected = "<P CLASS=a\n>SEE &copy;&nbsp;<A href='x?a&b' title='IT' >THIS</A ><br/>"
+    assert rewritten(source, ".html") == expected
+
+
+def test_markup_follows_its_words():
+    answer = "<g2>Ich</g2> habe {x3} <g1>gesehen</g1>."
+    source = "<b>Seen</b> by <a href=x>me</a> was <kbd>A</kbd>."
+    assert (
+        rewritten(source, ".html", answer) == "<a href=x>Ich</a> habe <kbd>A</kbd> <b>gesehen</b>."
+    )
+
+
+def test_a_line_break_in_a_sentence_keeps_its_proportion():
+    source = "<h1>Welcome to<br>our shop</h1>"
+    assert rewritten(source, ".html", "Hallo in dem Laden") == "<h1>Hallo in<br>dem Laden</h1>"
+    assert rewritten(source, ".html", "店へようこそ") == "<h1>店へよ<br>うこそ</h1>"
+    assert rewritten(source, ".html", "Hallo") == "<h1>Hallo<br></h1>"
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "expected"),
+    [
+        ("<html>", "pt-br", '<html lang="pt-BR">'),
+        ("<html xml:lang='en' lang=en>", "de", "<html xml:lang='de' lang=\"de\">"),
+        ("<html lang=en>", "ar", '<html lang="ar" dir="rtl">'),
+        ("<html lang=en>", None, "<html lang=en>"),
+        ("<p lang=en-GB><p lang=fr>", "de", '<p lang="de"><p lang=fr>'),
+    ],
+)
+def test_the_language_is_set(source, target, expected):
+    assert rewritten(source, ".html", target=target) == expected
+
+
+def test_a_page_in_another_language_gets_a_warning():
+    warnings = with_warnings("<html lang=fr>Salut", ".html")[1]
+    assert warnings == ["line 1: the page is in fr, but the model reads en."]
+
+
+def test_an_answer_is_only_text():
+    text = rewritten('<p title="Hi">Hi</p>', ".html", '"><script>&lt;')
+    escaped = "&gt;&lt;script&gt;&amp;lt;"
+    assert text == f'<p title="&quot;{escaped}">"{escaped}</p>'
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Ein Hund {x3}",
+        "<g1>Ein <g2>Hund</g2></g1> {x3}",
+        "<g1>Ein <g2>Hund</g1> da</g2> {x3}",
+        "</g1>Ein<g1> <g2>Hund</g2> {x3}",
+        "<g1>Ein</g1> <g2>Hund</g2> {x3} {x3}",
+        "<g1></g1> Ein <g2>Hund</g2> {x3}",
+        "<g1>Ein</g1> <g2>Hund</g2> {x3} {{ secret }}",
+        "",
+    ],
+)
+def test_an_answer_that_would_damage_the_page_is_not_used(answer):
+    source = "\n<p>\n<a>One</a> big <a>dog</a> <kbd>A</kbd></p>"
+    text, (warning,) = with_warnings(source, ".html", answer)
+    assert text == source
+    assert warning.startswith("line 3: the translation")
+    assert warning.endswith("left untranslated.")
+
+
+def test_words_that_come_back_unchanged_keep_their_markup():
+    source = "Acme\n  <b>Cloud</b>"
+    assert rewritten(source, ".html", "<g1>Acme</g1> Cloud") == source
+
+
+def test_deep_nesting_is_no_trouble():
+    source = "<span>a " * 2000 + "</span>" * 2000
+    assert rewritten(source, ".html") == source.replace(">a ", ">A ")
+
+
+@pytest.mark.parametrize("end", ["<a href='x", "<!-- note", "<script>let a", "</p"])
+def test_a_page_that_is_cut_short_is_refused(end):
+    with pytest.raises(UserError, match="file, line 2: .*cut short"):
+        lines(f"<p>Hello\n{end}", ".html")
