@@ -50,13 +50,17 @@ def hosted(site):
             host.shutdown()
 
 
+def launched(browser_type, *arguments):
+    return browser_type.launch(executable_path=BROWSER, args=[*_OFFLINE, *arguments])
+
+
 @contextlib.contextmanager
-def chromium(arguments=()):
+def chromium():
     """A browser context, which may use the clipboard."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=BROWSER, args=[*_OFFLINE, *arguments])
+        browser = launched(playwright.chromium)
         context = browser.new_context(permissions=["clipboard-read", "clipboard-write"])
         context.set_default_timeout(120_000)
         yield context

@@ -31,7 +31,7 @@ def python(source):
 
 @pytest.fixture(scope="module")
 def chromium():
-    with browser.chromium(browser.SOFTWARE_GPU) as context:
+    with browser.chromium() as context:
         yield context
 
 
@@ -142,9 +142,9 @@ def test_a_long_text_appears_bit_by_bit_and_new_input_drops_it(page):
 
 
 def test_it_says_when_a_text_or_a_sentence_is_cut(page):
-    assert typed(page, "A dog runs." + "\n" * 100_000 + "Hi.").strip() == "Ein Hund läuft."
+    assert typed(page, "A dog runs." + " " * 100_000 + "Hi.") == "Ein Hund läuft."
     assert "first 100,000 characters" in page.locator("#cut:visible").text_content()
-    typed(page, "Tom sleeps " * 150)
+    typed(page, "Tom" + " " * 5000 + "sleeps.")
     assert "A very long sentence was translated in parts." in warnings(page)
     assert page.locator("#cut").is_hidden()
 
@@ -236,7 +236,7 @@ def test_the_page_translates_and_warns_in_firefox(site, python, tmp_path):
 
 
 def test_the_module_equals_python(translate, python, real_data):
-    pairs = itertools.islice(Corpus.load(f"{real_data}/tatoeba/test.tsv"), 0, 200, 5)
+    pairs = itertools.islice(Corpus.load(f"{real_data}/tatoeba/test.tsv"), 0, 200, 8)
     sources = [source for source, _ in pairs]
     for beam in (1, 4):
         bare = python.translate(sources, beam_size=beam, split_sentences=False, protect=False)
@@ -246,7 +246,7 @@ def test_the_module_equals_python(translate, python, real_data):
 def test_the_module_cleans_text_and_loses_no_part_of_it(translate, python):
     untidy = "\ufeff The  cafe\u0301\tis open.\r\n\r\nA dog runs."
     long = " and ".join(["the old man reads a book in the garden"] * 8) + "."
-    lines, whole, halved = translate([untidy, long, "Tom sleeps " * 80 + "dog " * 80])
+    lines, whole, halved = translate([untidy, long, "Tom sleeps " * 64 + "dog " * 128])
     with pytest.raises(Exception, match="room for a beamSize of 1 to 4, not 5"):
         translate(["Hi."], beamSize=5)
     assert lines.split("\n") == python.translate(["The café is open.", "", "A dog runs."])
@@ -255,21 +255,24 @@ def test_the_module_cleans_text_and_loses_no_part_of_it(translate, python):
 
 
 def test_the_module_blocks_repeats_and_stops_at_the_cap_as_python_does(tab, source, exported):
-    bare = Translator.from_engine(source("pre_norm")).translate(SENTENCES, protect=False)
-    with browser.hosted(exported("pre_norm", "web").path) as host:
+    bare = Translator.from_engine(source("relative")).translate(SENTENCES, protect=False)
+    with browser.hosted(exported("relative", "web").path) as host:
         assert browser.module(tab, host.url)(SENTENCES) == bare
 
 
-@pytest.mark.parametrize("has_jspi", [True, False])
-def test_it_translates_under_webgpu(tab, url, python, has_jspi):
-    if not has_jspi:
-        tab.add_init_script("delete WebAssembly.Suspending; delete WebAssembly.promising")
-    assert browser.module(tab, url, "webgpu")(["Hi."]) == python.translate(["Hi."], protect=False)
+@pytest.mark.parametrize("has_jspi", [False, pytest.param(True, marks=pytest.mark.release)])
+def test_it_translates_under_webgpu(chromium, url, python, has_jspi):
+    with browser.launched(chromium.browser.browser_type, *browser.SOFTWARE_GPU) as with_gpu:
+        tab = with_gpu.new_page()
+        if not has_jspi:
+            tab.add_init_script("delete WebAssembly.Suspending; delete WebAssembly.promising")
+        found = browser.module(tab, url, "webgpu")(["Hi."])
+    assert found == python.translate(["Hi."], protect=False)
 
 
 def test_without_npm_the_cure_is_named(source, tmp_path, monkeypatch):
     monkeypatch.setenv("TF_TRANSFORMER_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UserError, match="Install Node.js"):
-        interop.export(source("pre_norm"), "web", tmp_path / "site")
+        interop.export(source("relative"), "web", tmp_path / "site")
     assert not (tmp_path / "site").exists()

@@ -44,6 +44,8 @@ def test_the_other_signatures_have_the_saved_models_shapes(server, python):
     def outputs(signature, **inputs):
         return server.ask(PREDICT, {"signature_name": signature, "inputs": inputs})[1]["outputs"]
 
+    lines = outputs("paragraphs", text=["A dog\nruns"])
+    assert (lines["translation"], lines["score"]) == (["Ein Hund\nrennt"], [-2])
     listed = outputs("n_best", text=["Hi", ""])
     assert listed["translation"] == [["Hi", "Hi*", "Hi**", "Hi***"], [""] * 4]
     assert listed["count"] == [4, 1] and listed["score"][1] == [0, -1e9, -1e9, -1e9]

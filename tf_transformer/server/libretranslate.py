@@ -10,14 +10,13 @@ from tf_transformer.documents import Document
 from tf_transformer.errors import UserError
 from tf_transformer.model_directory import Description, Languages
 from tf_transformer.server.batching import Client
-from tf_transformer.server.service import Service
+from tf_transformer.server.service import Service, translate_by_line
 from tf_transformer.text import languages
 from tf_transformer.translation.job import Job
 
 Answer = dict[str, Any]
 Translated = tuple[list[str], list[str]]  # A text's translations, best first, and its warnings.
 
-_LINE_END = re.compile(r"(\r\n?|\n)")
 _LONGEST_CODE = 35
 
 
@@ -55,7 +54,8 @@ def translate(service: Service, client: Client, fields: Answer) -> Answer:
     elif format == "text":
         # The whole beam whatever the count, because TensorFlow traces a graph for each `n_best`.
         n_best = service.decoding.beam_size if count else 1
-        answers = _translate_text(service.job(client, direction, n_best=n_best), texts)
+        found = translate_by_line(service.job(client, direction, n_best=n_best), texts)
+        answers = [(list(dict.fromkeys(one.text for one in its)), its[0].warnings) for its in found]
     else:
         raise UserError("format must be text or html.")
 
@@ -69,25 +69,6 @@ def translate(service: Service, client: Client, fields: Answer) -> Answer:
         # Nothing is detected: this is the language that the model reads.
         columns["detectedLanguage"] = [{"language": _code(source), "confidence": 0}] * len(texts)
     return columns if is_list else {name: column[0] for name, column in columns.items()}
-
-
-def _translate_text(job: Job, texts: list[str]) -> list[Translated]:
-    """Line by line, as `translate` does a file. The line ends are kept."""
-    divided = [_LINE_END.split(text) for text in texts]
-    found = iter(job.translate([line for parts in divided for line in parts[::2]]))
-    answers = []
-    for parts in divided:
-        lines, versions = [next(found) for _ in parts[::2]], []
-        for rank in range(max(map(len, lines))):
-            parts[::2] = [line[min(rank, len(line) - 1)].text for line in lines]
-            versions.append("".join(parts))
-        warnings = [
-            f"line {number}: {warning}" if len(lines) > 1 else warning
-            for number, line in enumerate(lines, 1)
-            for warning in line[0].warnings
-        ]
-        answers.append((list(dict.fromkeys(versions)), warnings))
-    return answers
 
 
 def _translate_html(job: Job, texts: list[str], direction: Languages) -> list[Translated]:

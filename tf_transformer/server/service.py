@@ -1,6 +1,7 @@
 """The served model: its directions of translation, and a `Job` for each request."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,11 +10,14 @@ from starlette.exceptions import HTTPException
 from tf_transformer.formats import targets
 from tf_transformer.formats.engine import Engine
 from tf_transformer.model_directory import Description, Languages
+from tf_transformer.protection.glossary import Terms
 from tf_transformer.server.batching import Batcher, Client, QueuedEngine
 from tf_transformer.server.limits import Limits
 from tf_transformer.server.metrics import Metrics
 from tf_transformer.translation.batches import BATCH_SIZE
-from tf_transformer.translation.job import Job, Terms
+from tf_transformer.translation.job import Job, Translation
+
+_LINE_END = re.compile(r"(\r\n?|\n)")
 
 
 class Service:
@@ -52,10 +56,12 @@ class Service:
             "quiet": True,
         }
         self._glossary = glossary
-        # A wrong option fails here, and the first request does not wait for a graph to be traced.
         first = self.job(Client())
-        first.translate(["Hello."])
-        self.decoding, self._glossary = first.decoding, getattr(first, "glossary", glossary)
+        self.decoding, self._glossary = first.decoding, first.glossary
+        # A wrong option fails here, and no request waits for a graph to be traced. Protection asks
+        # for the whole beam when it tries a sentence again.
+        for n_best in {1, self.decoding.beam_size}:
+            self.job(Client(), n_best=n_best).translate(["Hello."])
 
     def job(self, client: Client, direction: Description | None = None, **decoding: Any) -> Job:
         """A new job, so that nothing carries over from one request to another."""
@@ -76,3 +82,23 @@ class Service:
                 f"The request has {size:,} characters, and this server's limit is "
                 f"{self.limits.max_characters:,}. Send the text in several requests.",
             )
+
+
+def translate_by_line(job: Job, texts: Sequence[str]) -> list[list[Translation]]:
+    """As `job.translate`, but a text may have several lines, and its line ends are kept."""
+    divided = [_LINE_END.split(text) for text in texts]
+    found = iter(job.translate([line for parts in divided for line in parts[::2]]))
+    results = []
+    for parts in divided:
+        lines, versions = [next(found) for _ in parts[::2]], []
+        for rank in range(max(map(len, lines))):
+            chosen = [line[min(rank, len(line) - 1)] for line in lines]
+            parts[::2], scores, truncated = zip(*chosen, strict=True)
+            warnings = [
+                f"line {number}: {warning}" if len(lines) > 1 else warning
+                for number, line in enumerate(chosen, 1)
+                for warning in line.warnings
+            ]
+            versions.append(Translation("".join(parts), sum(scores), any(truncated), warnings))
+        results.append(versions)
+    return results

@@ -6,7 +6,7 @@ from typing import Any
 
 from tf_transformer.errors import UserError
 from tf_transformer.server.batching import Client
-from tf_transformer.server.service import Service
+from tf_transformer.server.service import Service, translate_by_line
 from tf_transformer.translation.job import Translation
 
 Row = dict[str, Any]
@@ -49,6 +49,8 @@ def predict(service: Service, client: Client, fields: Row) -> Row:
         width = service.decoding.beam_size
         lists = service.job(client, n_best=width).translate(columns["text"])
         rows = [_listed(found, width) for found in lists]
+    elif signature == "paragraphs":
+        rows = [_row(found[0]) for found in translate_by_line(service.job(client), columns["text"])]
     else:
         rows = [_row(found[0]) for found in service.job(client).translate(columns["text"])]
     if "instances" in fields:

@@ -164,7 +164,8 @@ export class Translator {
   *#fitted(sentence, limit) {
     const characters = Array.from(sentence);
     // Longer text cannot fit, and would overflow the stack of SentencePiece's build.
-    const fits = sentence.length <= 16 * limit && this.#pieces.encodeIds(clean(sentence)).length <= limit;
+    const text = clean(sentence);
+    const fits = text.length <= 16 * limit && this.#pieces.encodeIds(text).length <= limit;
     if (fits || characters.length < 2) return yield sentence;
     const middle = characters.length >> 1;
     const space = characters.lastIndexOf(" ", middle);
