@@ -31,7 +31,7 @@ _CONTROL = """
     StatelessWhile VarHandleOp While
 """
 _TEXT = """
-    HashTableV2 LookupTableFindV2 LookupTableImportV2 NormalizeUTF8 ReduceJoin
+    Add HashTableV2 LookupTableFindV2 LookupTableImportV2 NormalizeUTF8 ReduceJoin
     SentencepieceDetokenizeOp SentencepieceOp SentencepieceTokenizeOp StaticRegexReplace
     StringLength StringSplitV2 Substr UnicodeTranscode
 """
