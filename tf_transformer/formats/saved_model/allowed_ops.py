@@ -33,7 +33,7 @@ _CONTROL = """
 _TEXT = """
     Add HashTableV2 LookupTableFindV2 LookupTableImportV2 NormalizeUTF8 ReduceJoin
     SentencepieceDetokenizeOp SentencepieceOp SentencepieceTokenizeOp StaticRegexReplace
-    StringLength StringSplitV2 Substr UnicodeTranscode
+    StringLength StringSplitV2 Substr UnicodeTranscode UnsortedSegmentJoin
 """
 ALLOWED = frozenset(f"{_ARITHMETIC} {_ARRAYS} {_CONTROL} {_TEXT}".split())
 
