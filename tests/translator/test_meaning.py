@@ -72,6 +72,7 @@ def test_a_number_is_explained_by_what_is_common(languages, source, right, wrong
     assert [one for one in right + wrong if numbers.compare(source, one, pair) == ([], [])] == right
 
 
+@pytest.mark.slow
 def test_numbers_can_be_read_in_every_language_with_a_two_letter_code():
     from babel.localedata import locale_identifiers
 

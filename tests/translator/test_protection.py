@@ -154,6 +154,12 @@ def test_the_branches_of_a_message_are_translated(line, expected):
     assert (best.text, best.warnings) == (expected, [])
 
 
+def test_a_message_may_run_over_lines_and_one_in_code_stays():
+    lines = "{n, plural,\n other {dog}}\nThe `{n, plural, other {dog}}`"
+    expected = "{n, plural,  other {Hund}}\n`{n, plural, other {dog}}` der"
+    assert translated(lines, keep_layout=True).text == expected
+
+
 def test_placeholders_without_a_name_keep_their_order_and_say_so():
     best = translated("%s sees %d dog.")
     assert best.text == "Hund %s sieht %d."

@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 _DEEPEST = 8
 _HEAD = r"\s*+[\w.]++\s*+,\s*+(?:plural|selectordinal|select)\s*+,"
@@ -32,20 +32,16 @@ def divide(text: str) -> list[str]:
     return [*parts, text[done:]]
 
 
-def branches(line: str) -> list[str]:
-    """The branches of a line's messages, in order, each as a line to translate."""
-    return [_as_line(one) for message in MESSAGE.findall(line) for one in divide(message)[1::2]]
+def branches(message: str) -> list[str]:
+    """The branches of a message, each as a line to translate."""
+    return [_as_line(branch) for branch in divide(message)[1::2]]
 
 
-def filled(line: str, translations: Iterator[str]) -> str:
-    """`line` with the next of `translations` in the place of each of its `branches`."""
-
-    def message(match: re.Match) -> str:
-        parts = divide(match[0])
-        parts[1::2] = [_as_branch(next(translations)) for _ in parts[1::2]]
-        return "".join(parts)
-
-    return MESSAGE.sub(message, line)
+def filled(message: str, translations: Sequence[str]) -> str:
+    """A message with `translations` in the place of its `branches`."""
+    parts = divide(message)
+    parts[1::2] = map(_as_branch, translations)
+    return "".join(parts)
 
 
 def _as_line(branch: str) -> str:

@@ -19,7 +19,7 @@ _LONGEST_LABEL = 30  # Letters. Longer text may keep a stop that the model wants
 _OPEN_END = regex.compile(r"(?r)[\w\p{M}%]:?")
 
 
-def translate(sentence: Sentence, familiar: Familiarity) -> Asking[list[Output]]:
+def translate(sentence: Sentence, familiar: Familiarity, has_beam: bool) -> Asking[list[Output]]:
     """The translations of a sentence, best first. Each has all of its syntax exactly once."""
     spans = sentence.spans.values()
     is_inflected = any(isinstance(span, Term) and span.is_inflected for span in spans)
@@ -27,7 +27,7 @@ def translate(sentence: Sentence, familiar: Familiarity) -> Asking[list[Output]]
         faults = [Fault("untranslated")] * any(isinstance(span, ForeignWord) for span in spans)
         return [Output(sentence.restore(sentence.body), faults=tuple(faults))]
     results = []
-    for reading in (yield from _best_answers(sentence, familiar)):
+    for reading in (yield from _best_answers(sentence, familiar, has_beam)):
         text, score, truncated, faults = reading.output
         masked, more = (
             (yield from placing.complete(sentence, reading)) if text else (sentence.body, [])
@@ -36,32 +36,33 @@ def translate(sentence: Sentence, familiar: Familiarity) -> Asking[list[Output]]
     return results
 
 
-def _best_answers(sentence: Sentence, familiar: Familiarity) -> Asking[list[Reading]]:
-    """The first answer that has the fewest faults, and those after it in its beam."""
-    forms, whole_beam = _Forms(sentence, familiar), False
+def _best_answers(
+    sentence: Sentence, familiar: Familiarity, has_beam: bool
+) -> Asking[list[Reading]]:
+    """The first answer that has the fewest faults, and the hypotheses that came after it."""
+    forms = _Forms(sentence, familiar)
     first: Reading | None = None
     best: list[Reading] = []
     for attempt in itertools.count(1):
-        shown = forms.shown
+        shown, whole_beam = forms.shown, has_beam and attempt > 1
         found = yield from _ask(sentence, sentence.source(shown), whole_beam, familiar)
         forms.avoid(found[0].text)
         top, *_ = readings = [read(sentence, shown, output, first) for output in found]
         first = first or top
         chosen = min(readings, key=lambda one: one.cost) if whole_beam else top
         if not best or chosen.cost < best[0].cost:
-            best = [chosen, *(o for o in readings[readings.index(chosen) + 1 :] if not o.broken)]
+            best = readings[readings.index(chosen) :]
         if not chosen.broken and not chosen.faults:
             break
-        if not whole_beam and not top.broken:
-            pass  # The same question again, in case another hypothesis is right.
-        elif attempt < MOST_ATTEMPTS:
+        if has_beam and attempt == 1 and not top.broken:
+            continue  # The same question again, in case another hypothesis is right.
+        if attempt < MOST_ATTEMPTS:
             forms.advance(top.broken | top.doubtful)
         elif best[0].broken:
             forms.give_up(top.broken if attempt == MOST_ATTEMPTS else set(shown))
-        if whole_beam and forms.shown == shown:
+        if forms.shown == shown:
             break
-        whole_beam = True
-    return best
+    return [one for one in best if not one.broken & sentence.meanings.keys()]
 
 
 class _Forms:

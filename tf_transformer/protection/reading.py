@@ -40,7 +40,8 @@ class Reading:
 
     @property
     def cost(self) -> tuple[int, ...]:
-        return bool(self.broken), not self.text, len(self.absent), len(self.faults)
+        faults = len(self.faults) + len(self.output.faults)
+        return bool(self.broken), not self.text, len(self.absent), faults
 
     def doubt(self, marks: list[str], kind: str, details: list[str]) -> None:
         self.doubtful.update(marks)

@@ -47,13 +47,13 @@ class Direction:
         )
 
     def check(self, translation: str) -> list[Fault]:
-        """The faults of a line. A model may ignore a tag, and write another of its languages."""
+        """A model may ignore a tag, and write another of its languages."""
         target = _base(self.languages.target)
         if target not in self._rivals or len(translation.encode()) < _FEWEST_BYTES:
-            return self.faults
+            return []
         odds = {code: p for code, p in _identifier().rank(translation) if code in self._rivals}
         is_other = target in odds and odds[target] < _UNLIKELY * max(odds.values())
-        return self.faults + [Fault("language", target or "")] * is_other
+        return [Fault("language", target or "")] * is_other
 
 
 def _base(language: str | None) -> str | None:

@@ -125,9 +125,13 @@ class Job:
         return scores
 
     def _translate(self, lines: Sequence[Line]) -> list[list[Output]]:
-        work = protector.translate if self._protect else _bare
+        has_beam = self.decoding.beam_size > 1 and not self.decoding.samples
+        protected = functools.partial(
+            protector.translate, familiar=self._familiar, has_beam=has_beam
+        )
+        work = protected if self._protect else _bare
         tasks = [
-            (line.direction.tag, work(segment.sentence, self._familiar))
+            (line.direction.tag, work(segment.sentence))
             for line in lines
             for cell in line.cells
             for segment in cell
@@ -136,29 +140,25 @@ class Job:
         found = [
             self._combine(line, [next(done) for cell in line.cells for _ in cell]) for line in lines
         ]
-        return self._with_branches(lines, found) if self._protect else found
+        return self._with_branches(lines, found) if any(line.messages for line in lines) else found
 
     def _with_branches(
         self, lines: Sequence[Line], found: list[list[Output]]
     ) -> list[list[Output]]:
         """An ICU message comes through as a placeholder. Now its branches are translated."""
-        outputs = [(line, one) for line, its in zip(lines, found, strict=True) for one in its]
-        texts = [messages.branches(one.text) if line.has_messages else [] for line, one in outputs]
-        if not any(texts):
-            return found
         branches = [
             self._segment.branch(text, line.direction)
-            for (line, _), its in zip(outputs, texts, strict=True)
-            for text in its
+            for line in lines
+            for message in line.messages
+            for text in messages.branches(message)
         ]
-        translated, counts = (best for best, *_ in self._translate(branches)), map(len, texts)
-
-        def filled(output: Output) -> Output:
-            if not (own := [next(translated) for _ in range(next(counts))]):
-                return output
-            return _summed(messages.filled(output.text, (one.text for one in own)), [output, *own])
-
-        return [list(map(filled, its)) for its in found]
+        translated = (best for best, *_ in self._translate(branches))
+        for line, outputs in zip(lines, found, strict=True):
+            for message in line.messages:
+                own = [next(translated) for _ in messages.branches(message)]
+                new = messages.filled(message, [one.text for one in own])
+                outputs[:] = (_summed(o.text.replace(message, new, 1), [o, *own]) for o in outputs)
+        return found
 
     def _counts(self, pair: tuple[str, str]) -> tuple[int, int]:
         encode = self._engine.vocabulary.encode
@@ -182,7 +182,7 @@ class Job:
     def _search(self, sources: Sequence[str], whole_beam: bool) -> list[list[Output]]:
         """What the engine finds, in the order asked. It is not asked what it cannot take."""
         decoding, encode = self.decoding, self._engine.vocabulary.encode
-        if whole_beam and not decoding.samples:
+        if whole_beam:
             decoding = decoding.replace(n_best=decoding.beam_size)
         # A repeated sentence is searched for once, but drawn anew each time.
         first: dict[str, int] = {}
@@ -226,13 +226,14 @@ class Job:
             choices = _best_choices(parts, self.decoding.n_best)
         segments = [segment for cell in line.cells for segment in cell]
         common = [Fault("cut")] * any(segment.was_cut for segment in segments)
-        has_words = any(segment.sentence.body for segment in segments)
+        if has_words := any(segment.sentence.body for segment in segments):
+            common += line.direction.faults
         outputs = []
         for choice in choices:
             texts = (one.text for one in choice)
             cells = [sentences.join([next(texts) for _ in cell]) for cell in line.cells]
             text = "".join(gap + cell for gap, cell in zip(line.gaps, [*cells, ""], strict=True))
-            own = line.direction.check(text) if has_words else []
+            own = line.direction.check(text) if has_words and self._protect else []
             outputs.append(_summed(text, [Output("", faults=(*own, *common)), *choice]))
         return outputs
 
@@ -247,7 +248,7 @@ class Job:
                 _logger.warning("line %d: %s%s", self._lines_done, message, last)
 
 
-def _bare(sentence: Sentence, _: object) -> Asking[list[Output]]:
+def _bare(sentence: Sentence) -> Asking[list[Output]]:
     """The translations as the model writes them."""
     if not sentence.body:
         return [Output(sentence.head + sentence.tail)]

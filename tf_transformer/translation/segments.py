@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import regex
+
 from tf_transformer.formats.engine import Engine, Languages
 from tf_transformer.protection import familiarity, numbers
 from tf_transformer.protection.finding import ROLE, mask, unmask
@@ -24,7 +26,7 @@ _PART_PIECES = 64
 _PIECE_CHARACTERS = 16  # SentencePiece's longest piece. Text longer than that allows cannot fit.
 _MOST_CHARACTERS = 30_000  # Of a sentence, which then cannot run out of marks.
 _MOST_SPANS = 100  # Of a sentence, since placing them takes time that grows with their square.
-_LINE_END = re.compile(r"(\r?\n)")
+_LINE_END = regex.compile(rf"{MESSAGE.pattern}(*SKIP)(*FAIL)|(\r?\n)")
 _TABS = re.compile(r"((?<![ \t]) *+\t[ \t]*+)")
 _BLANKS = " \t\u00a0\u3000"
 _BETWEEN_CELLS = re.compile(rf"((?<!\s)\s*+{BREAK}[\s{BREAK}]*+)")
@@ -44,7 +46,7 @@ class Line(NamedTuple):
     direction: Direction
     cells: list[list[Segment]]
     gaps: list[str]  # One more than the cells.
-    has_messages: bool = False  # Of ICU, whose branches are translated afterwards.
+    messages: list[str]  # Its ICU messages, whose branches are translated afterwards.
 
 
 class Segmenter:
@@ -77,7 +79,7 @@ class Segmenter:
 
     def __call__(self, raw: str) -> Line:
         direction, raw = self._direction(raw)
-        line = Line(direction, [], [""], not self._fence and bool(MESSAGE.search(raw)))
+        line = Line(direction, [], [""], [])
         for index, part in enumerate(_LINE_END.split(raw) if self._keep_layout else [raw]):
             if index % 2:
                 line.gaps[-1] += part
@@ -89,7 +91,7 @@ class Segmenter:
 
     def branch(self, text: str, direction: Direction) -> Line:
         """A branch of an ICU message, as a line of its own."""
-        line = Line(direction, [], [""], bool(MESSAGE.search(text)))
+        line = Line(direction, [], [""], [])
         self._extend(line, text)
         return line
 
@@ -113,6 +115,7 @@ class Segmenter:
             line.gaps[-1] += indent
         languages = line.direction.languages
         masked, found = self._mask(self._cleaned(raw), languages.source)
+        line.messages.extend(span.text for span in found if MESSAGE.fullmatch(span.text))
         remaining = iter(found)
         for index, text in enumerate(_BETWEEN_CELLS.split(masked) if found else [masked]):
             if index % 2:
