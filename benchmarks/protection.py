@@ -8,7 +8,7 @@
 ntrex     how often we change a professional translation that is given as the model's answer
 everyday  BLEU on Tatoeba, or on --data, as it is and as users also send it
 news      BLEU on newstest2014, and how many of its sentences with digits keep them or warn
-speed     CPU time for every fifteenth sentence of newstest2014, in turns
+speed     CPU time for every fifth sentence of newstest2014
 """
 
 import argparse
@@ -31,7 +31,6 @@ ROOT = Path(os.environ.get("TF_TRANSFORMER_DATA", "."))
 NTREX_LANGUAGES = ("ar", "de", "fr", "hi", "ja", "ru", "th", "zh")
 UNITS = "null ein|erst zwei|beid drei|dritt vier fünf sech sieb acht neun zehn elf zwölf"
 TENS = "zehn zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig neunzig"
-TURNS = 3
 
 
 class Professional(Engine):
@@ -170,13 +169,21 @@ def news(translator, pairs):
 
 
 def speed(translator, pairs):
-    sources, seconds = [source for source, _ in pairs[::15]], {False: [], True: []}
-    for turn in range(2 * TURNS):
-        protect = turn % 4 in (1, 2)
-        start = time.process_time()
-        translator.translate(sources, protect=protect)
-        seconds[protect].append(time.process_time() - start)
-    print_row(f"least CPU seconds for {len(sources)}", *(f"{min(s):.2f}" for s in seconds.values()))
+    """The engine's first pass is the bare model's work, so one run has both figures."""
+    sources, passes = [source for source, _ in pairs[::5]], []
+    search = translator.engine.translate_batches
+
+    def timed(*arguments):
+        start, found = time.process_time(), list(search(*arguments))
+        passes.append(time.process_time() - start)
+        return found
+
+    translator.engine.translate_batches = timed
+    start = time.process_time()
+    translator.translate(sources)
+    total = time.process_time() - start
+    print_row(f"CPU seconds for {len(sources)} sentences", f"{passes[0]:.1f}", f"{total:.1f}")
+    print_row("of which outside the engine", "", f"{total - sum(passes):.2f}")
 
 
 def main():

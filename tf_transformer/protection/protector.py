@@ -15,7 +15,8 @@ from tf_transformer.text import sentences
 from tf_transformer.text.scripts import is_wide
 
 MOST_ATTEMPTS = 5
-_LONGEST_LABEL = 30  # Letters. Longer text may keep a stop that the model wants either way.
+# Words, or pairs of wide characters. Longer text keeps a stop that the model writes either way.
+_LONGEST_LABEL = 4
 _OPEN_END = regex.compile(r"(?r)[\w\p{M}%]:?")
 
 
@@ -123,7 +124,7 @@ def _ask(
     if is_lone and familiar.pieces(words.lower()) <= familiar.pieces(words):
         words = words.lower()
     whole = yield Search(words + ("。" if is_wide(words[-1]) else "."), whole_beam)
-    is_label = len(source) + 3 * sum(map(is_wide, source)) <= _LONGEST_LABEL
+    is_label = max(len(source.split()), sum(map(is_wide, source)) / 2) <= _LONGEST_LABEL
     if not whole[0].text or (whole[0].text == found[0].text and not is_label):
         return found
     texts = (one.text.removesuffix(sentences.final_stop(one.text, theirs)) for one in whole)
