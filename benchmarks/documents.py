@@ -45,12 +45,12 @@ def seconds(suffix: str, source: str) -> float:
 
 
 def main() -> None:
-    print("| Document | 20 kB | 200 kB | Ratio |\n|---|---|---|---|")
+    print("| Document | 10 kB | 100 kB | Ratio |\n|---|---|---|---|")
     for name, (suffix, head, part, tail) in CASES.items():
         seconds(suffix, head + part + tail)  # Imports the format.
         small, large = (
             min(seconds(suffix, head + part * (size // len(part)) + tail) for _ in range(2))
-            for size in (20_000, 200_000)
+            for size in (10_000, 100_000)
         )
         print(f"| {name} | {small:.3f} s | {large:.3f} s | {large / small:.0f} |", flush=True)
 
