@@ -79,7 +79,7 @@ class _Element(NamedTuple):
 
 
 class _Tokenizer(html.parser.HTMLParser):
-    CDATA_CONTENT_ELEMENTS = _UNPARSED  # type: ignore[assignment, misc]
+    CDATA_CONTENT_ELEMENTS = _UNPARSED  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()

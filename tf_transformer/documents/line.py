@@ -38,8 +38,8 @@ class Line:
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self.source = list(flatten(nodes))
-        self._words = "".join(piece.text for piece in self.source if piece.kind is Kind.WORDS)
-        taken = set(re.findall(r"[gx](\d+)", self._words))  # The words may look like our tags.
+        words = "".join(piece.text for piece in self.source if piece.kind is Kind.WORDS)
+        taken = set(re.findall(r"[gx](\d+)", words))  # The words may look like our tags.
         self._numbers = (number for number in itertools.count(1) if str(number) not in taken)
         self._markup: dict[str, Piece] = {}
         self._parents: dict[str, str] = {}  # The opening tag around each opening tag.

@@ -33,7 +33,8 @@ def rewrite(source: str, rewriter: Rewriter) -> str:
     catalogue = memories.read_po(source.split("\n"), rewriter.name)
     rewriter.check_language(catalogue.metadata.get("Language", "").partition("@")[0], "target")
     entries = [entry for entry in catalogue if not entry.obsolete]
-    fields, forms = _new_fields(catalogue.metadata, rewriter), []
+    fields = _new_fields(catalogue.metadata, rewriter)
+    forms: list[list[int]] = []
     if any(entry.msgid_plural for entry in entries):
         fields["Plural-Forms"], forms = _plural_forms(catalogue.metadata, rewriter)
     matches = list(_ENTRY.finditer(source))
