@@ -98,6 +98,15 @@ def test_a_model_that_converts_is_never_overruled():
         assert str(miles) in best.warnings[0]
 
 
+def test_a_hypothesis_that_drops_a_number_does_not_replace_one_that_converts_it():
+    engine, beam = (
+        FakeEngine(),
+        [Hypothesis("Es sind 16 km.", -1, False), Hypothesis("Weit.", -2, False)],
+    )
+    engine.translate = lambda texts, decoding: [beam[: decoding.n_best]] * len(texts)
+    assert Translator.from_engine(engine).translate(["It is 10 miles."]) == ["Es sind 16 km."]
+
+
 def test_a_stand_in_is_not_a_number_that_the_model_writes_anyway():
     assert translated("It is 77 inches.", lambda _: "Es sind 25 Zoll.").text == "Es sind 25 Zoll."
 

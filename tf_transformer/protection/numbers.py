@@ -21,13 +21,12 @@ _DIGITS = rf"""
     (?: \d{{1,3}} (?:[\s،]\d{{3}}(?!\d))++ | (?<![^\s(\p{{Sc}}])\.\d++ | \d++ )
     (?:[.,:'’٫٬．：]\d++)*+ (?: \ ?{_FRACTION} | {_POWER}++ )? | {_FRACTION}
 """
-_UNIT = r"[%‰\p{Sc}] | \s? (?: °[CF]? | km/h | [kcm][mgl] | [kMGT](?:B|Hz|Wh?) ) (?!\w)"
 _NUMBER = regex.compile(rf"(?P<minus>(?<![^\s(])[\-−–]\p{{Sc}}?)?(?P<digits>{_DIGITS})", regex.X)
-# What one stand-in replaces: a number with its unit, a date, or a code such as "AB-4471".
+# What one stand-in replaces: a number with its sign, a date, or a code such as "AB-4471".
 PATTERN = regex.compile(
     rf"""
     (?<![A-Za-z\d]) (?:[A-Z]{{1,16}}+-|[A-Za-z]{{1,16}}+) \d [A-Za-z\d]*+ (?:[\-./][A-Z\d]++)*+
-  | (?:(?<![^\s(])[\-−+])? [\p{{Sc}}\#]? (?:{_DIGITS}) (?:[/\-–](?:{_DIGITS}))*+ (?:{_UNIT})?
+  | (?:(?<![^\s(])[\-−+])? [\p{{Sc}}\#]? (?:{_DIGITS}) (?:[/\-–](?:{_DIGITS}))*+ [%‰\p{{Sc}}]?
     """,
     regex.X,
 )
@@ -54,9 +53,8 @@ def compare(source: str, translation: str, languages: Languages) -> tuple[list[s
     ours, theirs = locales.of(languages.source), locales.of(languages.target)
     wanted = _read(source, ours, folded(translation), theirs)
     lost, added = _unmatched(wanted, _read(translation, theirs, folded(source)))
-    lost, added = _unmatched(
-        *([p for one in side for p in one.parts or [one]] for side in (lost, added))
-    )
+    parts = ([part for one in side for part in one.parts or [one]] for side in (lost, added))
+    lost, added = _unmatched(*parts)
 
     def surplus(number: _Reading) -> list[int]:
         """How many more words for it the translation has than the source."""
@@ -104,32 +102,37 @@ def _read(text: str, locale: Locale, other: str, others: Locale | None = None) -
     is_late = bool(locale.late.search(folded(text)))
     last_scale, last_end = 1, 0
     for match in _NUMBER.finditer(text):
-        digits, gap = match["digits"].translate(_SIGNS), folded(text[last_end : match.start()])
+        digits, before = match["digits"].translate(_SIGNS), folded(text[last_end : match.start()])
         after = folded(text[match.end() : match.end() + _REACH])
-        values = _values(digits, locale)
-        one = _Reading(match["digits"], set(values), _parts(digits, match["digits"], values))
-        scale, is_sure = _scale(
-            gap[-_REACH:].split()[-1:] if locale.scale_first else [after], locale
-        )
-        one.values = {value * scale for value in values} | (set() if is_sure else values)
-        one.values |= _abridged(values, gap, after)
-        hour = one.parts[0] if one.parts else one
+        plain = _values(digits, locale)
+        scale, is_sure = _scale(before, after, locale)
+        values = {value * scale for value in plain} | (set() if is_sure else plain)
+        values |= _abridged(plain, before, after)
+        number = _Reading(match["digits"], values, _parts(digits, match["digits"], plain))
         if is_late or (":" in digits and not _PM.search(other)):
-            later = {value % 12 + 12 for value in hour.values if 0 < value <= 12}
-            must_show = later and others and _PM.match(after) and not others.late.search(other)
-            hour.values = later if must_show else hour.values | later
-            one.values -= values if must_show and one.parts else set()
+            _add_afternoon(
+                number, bool(others and _PM.match(after) and not others.late.search(other))
+            )
         if match["minus"]:
             must_show = others and not others.minus.search(other)
-            one.values = {-value for value in one.values} | (set() if must_show else one.values)
-        if readings and scale > last_scale == 1 and _UP_TO.fullmatch(gap):  # "3 to 5 million"
+            number.values = {-value for value in values} | (set() if must_show else values)
+        if readings and scale > last_scale == 1 and _UP_TO.fullmatch(before):  # "3 to 5 million"
             readings[-1].values |= {value * scale for value in readings[-1].values}
-        if scale < last_scale and not locale.scale.sub("", gap).strip():  # "1億2000万"
-            readings[-1].values = {a + b for a in readings[-1].values for b in one.values}
+        if scale < last_scale and not locale.scale.sub("", before).strip():  # "1億2000万"
+            readings[-1].values = {a + b for a in readings[-1].values for b in number.values}
         else:
-            readings.append(one)
+            readings.append(number)
         last_scale, last_end = scale, match.end()
     return readings
+
+
+def _add_afternoon(number: _Reading, must_show: bool) -> None:
+    """An hour up to 12 may be on a 24-hour clock in the other text, or has to be."""
+    hour = number.parts[0] if number.parts else number
+    later = {value % 12 + 12 for value in hour.values if 0 < value <= 12}
+    if later and must_show:
+        number.values, hour.values = set(), set()
+    hour.values |= later
 
 
 def _values(digits: str, locale: Locale) -> set[Decimal]:
@@ -158,12 +161,13 @@ def _parts(digits: str, text: str, values: set[Decimal]) -> list[_Reading]:
     return [_Reading(text, {Decimal(group)}, []) for group in groups]
 
 
-def _scale(beside: list[str], locale: Locale) -> tuple[int, bool]:
-    """The product of the scale words that the text begins with, and whether they can only be that.
+def _scale(before: str, after: str, locale: Locale) -> tuple[int, bool]:
+    """The product of the scale words beside a number, and whether they can only be that.
 
     "5 m" may be metres, and "5千米" kilometres.
     """
-    text, scale, letters = "".join(beside).lstrip(" -"), 1, 0
+    text = "".join(before.split()[-1:]) if locale.scale_first else after.lstrip(" -")
+    scale, letters = 1, 0
     while word := locale.scale.match(text):
         scale *= locale.scales[locale.scale_words[word.lastindex - 1]]
         letters += len(word[0]) if word[0].islower() else 3

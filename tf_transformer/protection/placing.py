@@ -24,6 +24,8 @@ _PUNCTUATION = regex.compile(rf"[^\w\s{OWN_MARKS}]*")
 def complete(sentence: Sentence, reading: Reading) -> Asking[tuple[str, list[Fault]]]:
     """The answer with the marks of all syntax, and the faults that remain."""
     text, spans = reading.text, sentence.spans
+    if not reading.output.text:
+        return sentence.body, []
     if not spans:
         return text, reading.faults
     if reading.output.text == sentence.source(reading.shown):  # A copy: every span has its place.

@@ -29,10 +29,8 @@ def translate(sentence: Sentence, familiar: Familiarity, has_beam: bool) -> Aski
         return [Output(sentence.restore(sentence.body), faults=tuple(faults))]
     results = []
     for reading in (yield from _best_answers(sentence, familiar, has_beam)):
-        text, score, truncated, faults = reading.output
-        masked, more = (
-            (yield from placing.complete(sentence, reading)) if text else (sentence.body, [])
-        )
+        _, score, truncated, faults = reading.output
+        masked, more = yield from placing.complete(sentence, reading)
         results.append(Output(sentence.restore(masked), score, truncated, (*faults, *more)))
     return results
 
@@ -97,9 +95,9 @@ class _Forms:
     def _pick(self, stand_ins: str) -> str:
         taken = {word[:3].lower() for word in regex.findall(r"\p{Latin}+|\d+", self._used)}
         words = stand_ins.split()
-        for word in (
-            sorted(words, key=self._familiar.pieces) if stand_ins in (NAMES, NOUNS) else words
-        ):
+        if stand_ins in (NAMES, NOUNS):
+            words.sort(key=self._familiar.pieces)
+        for word in words:
             if word[:3].lower() not in taken:  # "Mary" may come out as "Maria".
                 self.avoid(word)
                 return word

@@ -40,8 +40,10 @@ class Reading:
 
     @property
     def cost(self) -> tuple[int, ...]:
-        faults = len(self.faults) + len(self.output.faults)
-        return bool(self.broken), not self.text, len(self.absent), faults
+        """An answer that drops a number is no better than one that converts it."""
+        faults = [one for one in (*self.faults, *self.output.faults) if one.kind != "invented"]
+        only_invents = bool(self.faults) and not faults
+        return bool(self.broken), not self.text, len(self.absent), len(faults), only_invents
 
     def doubt(self, marks: list[str], kind: str, details: list[str]) -> None:
         self.doubtful.update(marks)

@@ -102,7 +102,7 @@ class Entity(Syntax):
     """An escaped sign, such as `&amp;`."""
 
     def forms(self, pick: Pick) -> Iterable[str]:
-        return self.text, html.unescape(self.text)
+        return dict.fromkeys([self.text, html.unescape(self.text)])
 
 
 @dataclasses.dataclass(eq=False)
