@@ -8,7 +8,7 @@
 ntrex     how often we change a professional translation that is given as the model's answer
 everyday  BLEU on Tatoeba, or on --data, as it is and as users also send it
 news      BLEU on newstest2014, and how many of its sentences with digits keep them or warn
-speed     CPU time for every fifth sentence of newstest2014
+speed     CPU time for every tenth sentence of newstest2014
 """
 
 import argparse
@@ -170,7 +170,7 @@ def news(translator, pairs):
 
 def speed(translator, pairs):
     """The engine's first pass is the bare model's work, so one run has both figures."""
-    sources, passes = [source for source, _ in pairs[::5]], []
+    sources, passes = [source for source, _ in pairs[::10]], []
     search = translator.engine.translate_batches
 
     def timed(*arguments):

@@ -100,7 +100,8 @@ _ENTITY = r"&(?:[A-Za-z][A-Za-z0-9]{1,31}+|\#[0-9]{1,7}|\#[xX]\p{AHex}{1,6});"
 _SPAN = regex.compile(
     rf"""
     (?P<boundary>{_BOUNDARY}) | (?P<aside>{_ASIDE}) | (?P<address>{_ADDRESS}) | (?P<code>{_CODE})
-  | (?P<placeholder>{_PLACEHOLDER}) | (?P<tag>{_TAG}) | (?P<entity>{_ENTITY})
+  | (?P<placeholder>(?:{_PLACEHOLDER})(?:%%)?)
+  | (?P<tag>{_TAG}) | (?P<entity>{_ENTITY})
   | (?P<emphasis> \*++ | ~~ | (?<!\w)_++ | (?<!_)_++(?!\w) ) | (?P<label> !?\[ )
   | (?P<target> \] (?: \( (?:[^()]|\([^()]{{0,200}}+\)){{0,2000}}+ \) | \[[^\[\]]{{0,200}}+\] )? )
     """,

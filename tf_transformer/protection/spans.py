@@ -24,7 +24,9 @@ HOURS = "15 13 14 17 16 18 19 23"
 YEARS = "1980 1990 2003 2015 2013 2010 1995 1985"
 
 _LONGEST_SHOWN = 48  # Characters. A model would spend more on copying than on translating.
-_COUNTS_SOMETHING = re.compile(r"(?i)^%.*[difu]$|[df#]}$|count|num|total|amount|size|plural|\bn\b")
+_COUNTS_SOMETHING = re.compile(
+    r"(?i)^%.*[difu]%*$|[df#]}$|count|num|total|amount|size|plural|\bn\b"
+)
 _ANONYMOUS = re.compile(r"\{(?:[:!].*)?}|%(?![%\d]+$|\d+\$|\(\w.*\)|[\[{]|<.+>\w|#@|\w+%$).*")
 
 Pick = Callable[[str], str]  # Takes from a list of stand-ins one that the sentence has not used.
