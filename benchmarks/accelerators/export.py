@@ -83,7 +83,7 @@ def export_search(model: Any, directory: Path) -> None:
     searcher = Searcher(model, DecodingConfig(), "on")
     for sentences in bundle.SEARCHED_SENTENCES:
         source_ids = tf.ones(searcher.padded_shape(sentences, 32), tf.int32)
-        text = stablehlo(searcher.programs, source_ids, tf.constant(0))
+        text = stablehlo(searcher.programs, source_ids, tf.constant(1), tf.constant(0))
         bundle.write_program(directory, f"search-{sentences}", text)
 
 

@@ -34,35 +34,32 @@ class InPython(tft.layers.DecoderLayer):
         return super().add_and_norm(same, sublayer, norm, training)
 
 
-def model_with(layer):
+def model_with(layer, **settings):
     class Subclass(tft.Transformer):
         def make_decoder_layer(self, **settings):
             return layer(**settings)
 
-    return randomize(Subclass(tft.TransformerConfig(**SMALL | SHORT)))
+    return randomize(Subclass(tft.TransformerConfig(**SMALL | SHORT | settings)))
 
 
 MODELS = {
-    "a large vocabulary": lambda: small_model(1, vocab_size=1100, **SHORT),
-    "a window": lambda: small_model(2, attention_window=2, **RELATIVE | SHORT),
-    "rotary": lambda: small_model(3, **ROTARY | SHORT),
-    "learned positions": lambda: small_model(4, positions="learned", attention="additive", **SHORT),
-    "an ensemble": lambda: Ensemble([small_model(5, **SHORT), small_model(6, d_model=8, **SHORT)]),
-    "a subclass": lambda: model_with(Damped),
+    "a large vocabulary": lambda: small_model(vocab_size=1100, **ROTARY | SHORT),
+    "a window": lambda: small_model(attention_window=2, **RELATIVE | SHORT),
+    "a subclass": lambda: model_with(Damped, positions="learned", attention="additive"),
+    "an ensemble": lambda: Ensemble([small_model(**SHORT), small_model(d_model=8, **SHORT)]),
 }
 OPTIONS = {
-    "beam_size": [1, 2, 3, 4, 5, 6],
-    "n_best": [1, 1, 2, 3, 6, 6],
-    "beam_style": ["paper", "marian"] * 3,
-    "length_penalty": [0, 0.6, 0.6, 1, 1, 2],
-    "extra_length": [0, 2, 4, 6, 8, 10],
-    "no_repeat_ngram_size": [0, 0, 0, 1, 2, 3],
+    "beam_size": [1, 3, 4, 5],
+    "beam_style": ["paper", "marian"] * 2,
+    "length_penalty": [0, 0.6, 1, 2],
+    "extra_length": [0, 3, 6, 9],
+    "no_repeat_ngram_size": [0, 1, 2, 3],
 }
 
 
-def hypotheses(searcher, source_ids, seed=0):
+def hypotheses(searcher, source_ids, n_best=1, seed=0):
     """Each one's sentence, cap and pieces, and the scores."""
-    [found] = searcher([source_ids], seed)
+    [found] = searcher([source_ids], n_best, seed)
     real = [
         ((row, cap, pieces[:length].tolist()), score)
         for row, (*fields, cap) in enumerate(found)
@@ -82,7 +79,6 @@ def test_both_forms_find_the_same(case, name):
     """Each value of each option is dealt to one model, which then takes several sets of weights."""
     generator = np.random.default_rng(21)
     options = {key: generator.permutation(values)[case].item() for key, values in OPTIONS.items()}
-    options["n_best"] = min(options["n_best"], options["beam_size"])
     model, decoding = MODELS[name](), DecodingConfig(**options)
     plain, compiled = Searcher(model, decoding, "off"), Searcher(model, decoding, "on")
     at_cap = set()
@@ -91,7 +87,8 @@ def test_both_forms_find_the_same(case, name):
             table = randomize(one, seed).embedding.output_matrix
             table.assign(table * np.where(np.arange(table.shape[0]) == 3, 4, 1.5)[:, None])
         source_ids = pad(sentences(2 + seed % 7, seed, longest=11))
-        (pieces, scores), expected = hypotheses(compiled, source_ids), hypotheses(plain, source_ids)
+        n_best = 1 + seed % decoding.beam_size
+        (pieces, scores), expected = (hypotheses(s, source_ids, n_best) for s in (compiled, plain))
         assert pieces == expected[0]
         assert scores == pytest.approx(expected[1], abs=1e-3)
         at_cap |= {len(ids) == cap for _, cap, ids in pieces}
@@ -106,7 +103,7 @@ def test_compiled_sampling_repeats_its_seed_and_draws_anew_in_each_call(monkeypa
     searcher = Searcher(small_model(**SHORT), decoding, "on")
     source_ids = pad(sentences(1, 0) * 3)
     assert searcher.padded_shape(*source_ids.shape).rows == 1
-    first, again, other = (hypotheses(searcher, source_ids, seed) for seed in (1, 1, 2**31 - 1))
+    first, again, other = (hypotheses(searcher, source_ids, 2, seed) for seed in (1, 1, 2**31 - 1))
     assert first == again != other
     assert [row for row, _, _ in first[0]] == [0, 0, 1, 1, 2, 2]
     assert len({tuple(ids) for _, _, ids in first[0]}) > 2
@@ -155,7 +152,7 @@ def test_what_xla_cannot_compile_still_translates_unless_it_was_asked_for(as_on_
     model, source_ids = model_with(InPython), pad(sentences(2, 0))
     decoding = DecodingConfig(beam_size=1, extra_length=2)
     with pytest.raises(tft.UserError, match="XLA could not run the search.*jit_compile=off"):
-        Searcher(model, decoding, "on")([source_ids], 0)
+        Searcher(model, decoding, "on")([source_ids], 1, 0)
     searcher = Searcher(model, decoding, "auto")
     expected = hypotheses(searcher, source_ids)
     with caplog.at_level(logging.WARNING):

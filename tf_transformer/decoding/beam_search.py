@@ -56,7 +56,7 @@ def beam_search(
     end_id: int,
     beam_size: int | tf.Tensor,
     alpha: float,
-    n_best: int = 1,
+    n_best: int | tf.Tensor = 1,
     style: str = "paper",
     longest: int | None = None,
 ) -> Hypotheses:
@@ -72,6 +72,7 @@ def beam_search(
     it, a sentence leaves the batch when it is done, so that it costs nothing more.
 
     With a tensor for `beam_size`, one graph serves any, at the cost of working out more shapes.
+    With one for `n_best`, the whole beam is returned, and only its first `n_best` count.
     """
     width = (tf.maximum(tf.reduce_max(max_lengths), 0) if longest is None else longest) + 1
     shape = (tf.shape(max_lengths)[0], beam_size)
@@ -113,14 +114,16 @@ def beam_search(
         ids = tf.where(is_next, _take(pieces, chosen)[:, :, None], _take(beams.ids, parents))
 
         best_possible = live[:, 0] / length_penalty(beams.max_lengths + 1, alpha, style)
-        hopeless = (best_possible <= finished.scores[:, n_best - 1]) | (live[:, 0] < NEVER / 2)
+        last_wanted = tf.gather(finished.scores, n_best - 1, axis=1)
+        hopeless = (best_possible <= last_wanted) | (live[:, 0] < NEVER / 2)
         full = finished.scores[:, -1] > NEVER / 2
         beaten = full & (live[:, 0] / penalty <= finished.scores[:, 0 if style == "paper" else -1])
         done = beams.done | at_cap[:, 0] | hopeless | beaten
         return length, _Beams(beams.max_lengths, ids, live, parents, finished, done, state)
 
     loop = _loop_dropping_the_done if longest is None else _loop_on_fixed_shapes
-    ids, lengths, scores = (field[:, :n_best] for field in loop(advance, first))
+    count = None if tf.is_tensor(n_best) else n_best
+    ids, lengths, scores = (field[:, :count] for field in loop(advance, first))
     return Hypotheses(tf.cast(ids, tf.int32), tf.cast(lengths, tf.int32), scores)
 
 

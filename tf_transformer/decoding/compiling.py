@@ -69,18 +69,23 @@ class Searcher:
         self._steps: collections.Counter[Shape] = collections.Counter()
         sampler = new_sampler(decoding, model.config.vocab_size) if decoding.samples else None
 
-        def find(source_ids: tf.Tensor, seed: tf.Tensor) -> tuple[Hypotheses, tf.Tensor]:
+        def find(
+            source_ids: tf.Tensor, n_best: tf.Tensor, seed: tf.Tensor
+        ) -> tuple[Hypotheses, tf.Tensor]:
             with _matrices_cast_once(model):
                 if sampler is None:
-                    return search(model, source_ids, decoding)
+                    return search(model, source_ids, decoding, n_best)
                 return sample(model, source_ids, decoding, sampler, seed)
 
-        any_shape = [tf.TensorSpec([None, None], tf.int32), tf.TensorSpec([], tf.int32)]
+        any_shape = [tf.TensorSpec([None, None], tf.int32), *[tf.TensorSpec([], tf.int32)] * 2]
         self.graph = traced(find, input_signature=any_shape)
         self.programs = traced(find, jit_compile=True)
 
-    def __call__(self, batches: Sequence[np.ndarray], seed: int) -> list[list[Found]]:
-        """Searches batches of padded ids. Compiled programs take their sentences regrouped."""
+    def __call__(self, batches: Sequence[np.ndarray], n_best: int, seed: int) -> list[list[Found]]:
+        """Searches batches of padded ids. Compiled programs take their sentences regrouped.
+
+        A beam search takes any `n_best` without a new graph. Sampling takes only its options' own.
+        """
         sources = [row[row != self._config.pad_id] for batch in batches for row in batch]
         found: dict[int, Found] = {}
 
@@ -90,9 +95,9 @@ class Searcher:
             for row, index in zip(source_ids, itertools.cycle(indices)):
                 row[: len(sources[index])] = sources[index]
             own_seed = tf.constant((seed + indices[0]) % 2**31)
-            hypotheses, caps = function(tf.constant(source_ids), own_seed)
-            rows = map(Found, *(field.numpy() for field in (*hypotheses, caps)))
-            found.update(zip(indices, rows, strict=False))
+            hypotheses, caps = function(tf.constant(source_ids), tf.constant(n_best), own_seed)
+            wanted = [field.numpy()[:, :n_best].copy() for field in hypotheses]
+            found.update(zip(indices, map(Found, *wanted, caps.numpy()), strict=False))
 
         try:
             for indices, shape in self._to_compile(sources, max(map(len, batches), default=0)):

@@ -72,12 +72,13 @@ class ModelEngine(Engine):
         self, batches: Sequence[Sequence[str]], decoding: DecodingConfig
     ) -> list[list[list[Hypothesis]]]:
         seed = secrets.randbelow(2**31) if decoding.seed is None else decoding.seed
-        found = self.searcher(decoding)(list(map(self.padded_ids, batches)), seed)
+        found = self.searcher(decoding)(list(map(self.padded_ids, batches)), decoding.n_best, seed)
         return [list(map(self._hypotheses, batch)) for batch in found]
 
     def searcher(self, decoding: DecodingConfig) -> Searcher:
         """What holds the graphs for these options."""
-        return self._searchers(decoding.replace(seed=None), choose_xla(self.jit_compile, decoding))
+        traced = decoding.replace(seed=None, n_best=decoding.n_best if decoding.samples else 1)
+        return self._searchers(traced, choose_xla(self.jit_compile, decoding))
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         target_ids = self.padded_ids(targets, target=True)

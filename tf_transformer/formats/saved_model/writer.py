@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tf_transformer import runtime
 from tf_transformer.data.tokenizer import tokenizer_for
-from tf_transformer.decoding.beam_search import NEVER
+from tf_transformer.decoding.beam_search import NEVER, Hypotheses
 from tf_transformer.decoding.search import log_probabilities, search
 from tf_transformer.formats import layout
 from tf_transformer.formats.saved_model import warmup
@@ -125,6 +125,7 @@ class _Service:
         places = tf.where(pieces.row_lengths() > 0)
         sources = self._padded(tf.gather(pieces, places[:, 0]))
         found, caps = search(self.model, sources, self.decoding, n_best=count, beam_size=beam)
+        found = Hypotheses._make(field[:, :count] for field in found)
         ids = tf.reshape(found.ids, [-1, tf.shape(found.ids)[2]])
         ids = tf.RaggedTensor.from_tensor(ids, tf.reshape(found.lengths, [-1]))
         # Byte fallback lets a model write anything, line breaks too.
