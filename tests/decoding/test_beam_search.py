@@ -7,6 +7,7 @@ import tensorflow as tf
 from small_models import by_equations, pad, sentences, small_model
 
 from tf_transformer.config import DecodingConfig
+from tf_transformer.decoding.compiling import Searcher
 from tf_transformer.decoding.search import log_probabilities, search
 
 START, END = 2, 3
@@ -74,8 +75,10 @@ def test_a_result_depends_neither_on_its_batch_nor_on_n_best(model):
     sources = sentences(6, 4)
     together = find(model, sources, n_best=4, extra_length=4)
     assert len({len(ids) for found in together for ids, _ in found}) > 3
-    for source, found in zip(sources, together, strict=True):
-        [[(ids, alone)]] = find(model, [source], extra_length=4)
+    searcher = Searcher(model, DecodingConfig(extra_length=4), "off")
+    each = searcher([pad([source]) for source in sources], n_best=1, seed=0)
+    for source, found, [([ids], [length], [alone], _)] in zip(sources, together, each, strict=True):
+        ids = ids[:length].tolist()
         assert (ids, alone) == (found[0][0], pytest.approx(found[0][1], abs=1e-5))
         for ids, reported in found:
             assert len(ids) <= len(source) - 1 + 4
@@ -84,7 +87,7 @@ def test_a_result_depends_neither_on_its_batch_nor_on_n_best(model):
 
 def test_no_translation_is_empty(model):
     sources = sentences(8, 3)
-    found = find(model, sources, length_penalty=0)
+    found = find(model, sources, length_penalty=0, extra_length=1)
     assert any(
         score(model, source, [], 0) > best
         for source, [(_, best)] in zip(sources, found, strict=True)

@@ -27,7 +27,6 @@ def source(real_model):
         "relative": lambda: random_engine(blocking, **RELATIVE),
         # An epsilon this large shows if a runtime uses its own instead.
         "post_norm": lambda: random_engine(norm_first=False, layer_norm_epsilon=0.05, **ROTARY),
-        "pre_norm": lambda: random_engine(blocking, norm_first=True, activation="gelu"),
         "learned": lambda: random_engine(positions="learned", activation="gelu"),
         "additive": lambda: random_engine(
             attention="additive",

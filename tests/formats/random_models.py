@@ -33,6 +33,7 @@ def random_engine(decoding=None, **settings):
     shape = {"num_encoder_layers": 1, "num_decoder_layers": 2, "d_model": 32, "d_ff": 48}
     config = TransformerConfig.tiny(vocab_size=len(vocabulary()), max_length=40, **shape | settings)
     model = Transformer(config)
+    model.card = b"A model with random weights."
     generator = np.random.default_rng(0)
     for weight in model.weights:
         weight.assign(generator.normal(weight.name == "gamma", 0.25, weight.shape))

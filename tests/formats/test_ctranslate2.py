@@ -34,11 +34,12 @@ def test_n_best_has_the_papers_scores_best_first(source, loaded):
     model = source("real")
     decoding = model.decoding.replace(n_best=3, length_penalty=2.0)
     [found] = loaded("real", "ctranslate2").translate(["I like dogs."], decoding)
-    [expected] = model.translate(["I like dogs."], decoding.replace(beam_size=10, n_best=10))
     assert len({one.text for one in found}) == 3
     assert [one.score for one in found] == sorted((one.score for one in found), reverse=True)
-    scores = {one.text: one.score for one in reversed(expected)}
-    assert found[0].score == pytest.approx(scores[found[0].text], abs=1e-3)
+    for one in found:
+        [total] = model.score(["I like dogs."], [one.text])
+        length = len(model.vocabulary.encode(one.text, target=True)) + 1
+        assert one.score == pytest.approx(total / ((5 + length) / 6) ** 2, abs=1e-3)
 
 
 @pytest.mark.slow
@@ -81,16 +82,16 @@ def test_only_a_score_that_would_be_wrong_is_computed_again(source, exported, mo
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("favourite", ["pad_id", "start_id", "end_id"])
-def test_what_the_model_may_not_write_is_searched_for_again(tmp_path, favourite):
+def test_what_the_model_may_not_write_is_searched_for_again(tmp_path):
     model = random_engine(num_decoder_layers=1, output_bias=True)
-    bias = model.model.embedding.bias
-    bias.assign_add(9 * (np.arange(bias.shape[0]) == getattr(model.config, favourite)))
-    # The export's check compares greedy translations and their scores with the model's.
-    report = interop.export(model, "ctranslate2", tmp_path / "export")
-    assert report.agreeing == report.probes
-    engine = formats.load(report.path)
-    assert all(best.text for [best] in engine.translate(SENTENCES[:2], engine.decoding))
+    bias, config = model.model.embedding.bias, model.config
+    for favourite in (config.pad_id, config.start_id, config.end_id):
+        bias.assign(9.0 * (np.arange(config.vocab_size) == favourite))
+        # The export's check compares greedy translations and their scores with the model's.
+        report = interop.export(model, "ctranslate2", tmp_path / str(favourite))
+        assert report.agreeing == report.probes
+        engine = formats.load(report.path)
+        assert all(best.text for [best] in engine.translate(SENTENCES[:2], engine.decoding))
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from formats.random_models import random_engine
 
 from tf_transformer import UserError, formats, interop
 from tf_transformer.cli import run_command
+from tf_transformer.formats import probes
 from tf_transformer.formats.ctranslate2 import writer as ctranslate2
 from tf_transformer.formats.ctranslate2.engine import CTranslate2Engine
 from tf_transformer.formats.saved_model import writer as saved_model
@@ -76,6 +77,14 @@ def test_an_interrupted_export_harms_no_earlier_version(small, tmp_path, monkeyp
     with pytest.raises(KeyboardInterrupt):
         interop.export(small, "saved_model", tmp_path)
     assert tree(tmp_path) == before
+
+
+def test_a_saved_model_takes_the_number_after_the_highest(small, tmp_path, monkeypatch):
+    monkeypatch.setattr(saved_model, "write", lambda *_: None)
+    monkeypatch.setattr(probes, "check", lambda *_: (8, 0.0))
+    (tmp_path / "9").mkdir()
+    assert interop.export(small, "saved_model", tmp_path).path == tmp_path / "10"
+    assert (tmp_path / "10").is_dir()
 
 
 def swap_norms(monkeypatch):

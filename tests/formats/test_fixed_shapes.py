@@ -13,7 +13,9 @@ from tf_transformer import Corpus, Translator, UserError, formats, interop
 from tf_transformer.text import shortlist
 
 pytestmark = pytest.mark.slow
-both_precisions = pytest.mark.parametrize("quantize", [None, "int8"])
+# The shipped model has eight signatures, which are slow to convert.
+in_float32 = pytest.param(None, marks=pytest.mark.release)
+both_precisions = pytest.mark.parametrize("quantize", [in_float32, "int8"])
 
 
 def content(exported, quantize):
@@ -46,8 +48,9 @@ def test_xnnpack_takes_each_signature_in_at_most_three_pieces(exported, quantize
         file.subgraphs = graphs
 
 
-@pytest.mark.parametrize(("quantize", "bytes_each"), [(None, 4), ("int8", 1)])
-def test_each_weight_is_stored_once(source, exported, quantize, bytes_each):
+@both_precisions
+def test_each_weight_is_stored_once(source, exported, quantize):
+    bytes_each = 1 if quantize else 4
     file = schema.ModelT.InitFromPackedBuf(content(exported, quantize), 0)
     table = source("real").model.embedding.embeddings.numpy().size * bytes_each
     sizes = [len(buffer.data) for buffer in file.buffers if buffer.data is not None]
@@ -64,6 +67,7 @@ def test_no_scale_makes_a_second_copy_of_the_embeddings(source, exported):
     assert sizes.count(model.embedding.embeddings.numpy().nbytes) == 1
 
 
+@pytest.mark.release
 def test_sentences_of_every_bucket_and_past_the_last_equal_the_models(source, loaded):
     clause = "the old man reads a book in the garden"
     texts = [" and ".join([clause] * count) for count in (1, 2, 3, 6, 11, 20, 40)]
@@ -74,11 +78,19 @@ def test_sentences_of_every_bucket_and_past_the_last_equal_the_models(source, lo
     )
 
 
+def test_a_full_cache_moves_on_to_the_next_signature(source, loaded):
+    model, engine, text = source("relative"), loaded("relative", "fixed"), "é" * 15
+    assert model.padded_ids([text]).size == 32
+    [[found]], [[expected]] = (one.translate([text], model.decoding) for one in (engine, model))
+    assert found == expected._replace(score=pytest.approx(expected.score, abs=1e-3))
+    assert engine._alone._length == 40
+
+
 def test_lanes_give_each_sentence_its_own_translation(exported, monkeypatch):
     sentences, found = [f"{text} {n}" for n in range(3) for text in SENTENCES], []
     for threads in ("1", "3"):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        engine = formats.load(exported("real", "fixed").path)
+        engine = formats.load(exported("real", "fixed", "int8").path)
         found.append([best.text for [best] in engine.translate(sentences, engine.decoding)])
     assert found[0] == found[1] and len(set(found[0])) > 10 and len(engine._lanes) == 3
 

@@ -105,9 +105,9 @@ def test_the_description_travels_with_the_export(source, loaded, format):
 
 
 @every_format
-def test_the_card_travels_with_the_export(real_model, exported, format):
-    [card] = exported("real", format).path.rglob("README.md")
-    assert card.read_bytes() == (real_model / "README.md").read_bytes()
+def test_the_card_travels_with_the_export(source, exported, format):
+    [card] = exported("post_norm", format).path.rglob("README.md")
+    assert card.read_bytes() == source("post_norm").card != b""
 
 
 @every_format
@@ -166,10 +166,18 @@ def test_set(real_data):
     return tuple(zip(*Corpus.load(str(real_data / "tatoeba" / "test.tsv")), strict=True))
 
 
-@every_format
+@pytest.mark.parametrize(
+    "format",
+    [
+        "tflite",
+        "ctranslate2",
+        pytest.param("saved_model", marks=pytest.mark.release),
+        pytest.param("fixed", marks=pytest.mark.release),
+    ],
+)
 def test_real_text_agrees_on_99_percent(source, loaded, test_set, format):
     sources = test_set[0][:300]
-    options = comparable(source("real"), format).to_dict()
+    options = comparable(source("real"), format).to_dict() | {"protect": False}
     expected = Translator.from_engine(source("real")).translate(sources, **options)
     found = Translator.from_engine(loaded("real", format)).translate(sources, **options)
     assert sum(a == b for a, b in zip(found, expected, strict=True)) >= 0.99 * len(sources)
@@ -178,7 +186,7 @@ def test_real_text_agrees_on_99_percent(source, loaded, test_set, format):
 def test_tflite_int8_loses_at_most_half_a_bleu(loaded, test_set):
     sources, references = test_set
     full, small = (
-        bleu(Translator.from_engine(loaded("real", "tflite", kind)).translate(sources), references)
-        for kind in (None, "int8")
+        bleu(Translator.from_engine(engine).translate(sources, protect=False), references)
+        for engine in (loaded("real", "tflite"), loaded("real", "tflite", "int8"))
     )
     assert small >= full - 0.5

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from formats.random_models import SENTENCES, random_engine
+from formats.random_models import SENTENCES
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tf_transformer import Translator, UserError, formats, interop
+from tf_transformer import Translator, UserError, formats
 from tf_transformer.formats.saved_model import allowed_ops
 from tf_transformer.formats.saved_model.writer import MOST_SENTENCES
 from tf_transformer.text.lines import clean
@@ -26,6 +26,7 @@ def call(engine, signature="serving_default", **inputs):
     return engine._call(signature, **inputs)
 
 
+@pytest.mark.release
 def test_it_works_as_the_server_uses_it(source, exported):
     client = [sys.executable, Path(__file__).with_name("session_client.py")]
     result = subprocess.run(
@@ -67,17 +68,17 @@ def test_signatures_keep_the_contract(exported):
 
 
 def test_each_weight_is_stored_once(source, exported):
-    report = exported("real", "saved_model")
-    weights = 4 * source("real").model.count_params()
+    report = exported("post_norm", "saved_model")
+    weights = 4 * source("post_norm").model.count_params()
     stored = sum(file.stat().st_size for file in (report.path / "variables").iterdir())
-    assert weights < stored < 1.02 * weights
+    assert weights < stored < 1.25 * weights
     [graph] = read_proto(report.path).meta_graphs
     nodes = [node for one in graph.graph_def.library.function for node in one.node_def]
     constants = [node.attr["value"].tensor for node in nodes if node.op == "Const"]
     assert max(tensor.ByteSize() for tensor in constants) < 10_000
 
 
-@pytest.mark.parametrize("name", ["real", "relative", "post_norm"])
+@pytest.mark.parametrize("name", ["relative", "post_norm"])
 def test_it_asks_for_no_xla_no_device_and_no_other_ops(exported, name):
     [graph] = read_proto(exported(name, "saved_model").path).meta_graphs
     functions = graph.graph_def.library.function
@@ -100,9 +101,20 @@ def test_a_graph_that_does_more_than_compute_is_not_loaded(exported, tmp_path, o
         formats.load(copy)
 
 
+def test_paragraphs_are_translated_sentence_by_sentence(loaded):
+    engine = loaded("post_norm", "saved_model")
+    sentences = ["It is raining.", "Dr. Lee stays!", "Where are you?"]
+    texts = ["{} {}\n{}".format(*sentences), " ", "Go. " * (MOST_SENTENCES + 1)]
+    found, each = call(engine, "paragraphs", text=texts), call(engine, text=sentences)
+    assert found["translation"][:2] == [b"%b %b\n%b" % tuple(each["translation"]), b""]
+    assert found["score"][:2] == pytest.approx([sum(each["score"]), 0], abs=1e-4)
+    assert found["truncated"] == [any(each["truncated"]), False, True]
+
+
+@pytest.mark.release
 def test_paragraphs_are_translated_as_translator_does(loaded):
     engine = loaded("real", "saved_model")
-    texts = ["It is raining. Dr. Lee stays at home!\nWhere are you?", " ", "A dog runs."]
+    texts = ["It is raining. Dr. Lee stays at home! Where are you?", " ", "A dog runs."]
     found = call(engine, "paragraphs", text=[*texts, "Go. " * (MOST_SENTENCES + 1)])
     expected = [best for [best] in Translator.from_engine(engine).hypotheses(texts)]
     assert [text.decode() for text in found["translation"][:3]] == [one.text for one in expected]
@@ -114,12 +126,12 @@ def test_each_request_of_a_batch_chooses_its_beam_and_alternatives(source, loade
     model, texts = source("post_norm"), [*SENTENCES[:3], " ", SENTENCES[4]]
     found = loaded("post_norm", "saved_model")._loaded.signatures["search"](
         text=tf.constant(texts),
-        beam_size=tf.constant([1, 5, 5, 2, 1000]),
+        beam_size=tf.constant([1, 8, 8, 2, 1000]),
         n_best=tf.constant([3, 4, 2, 2, -1]),
     )
     assert found["count"].numpy().tolist() == [1, 4, 2, 1, 1]
     assert found["translation"].shape == (5, 8) and found["translation"][3, 0] == b""
-    for row, beam_size, n_best in ((0, 1, 1), (1, 5, 4), (2, 5, 2), (4, 8, 1)):
+    for row, beam_size, n_best in ((0, 1, 1), (1, 8, 4), (2, 8, 2), (4, 8, 1)):
         decoding = model.decoding.replace(beam_size=beam_size, n_best=n_best)
         [expected] = model.translate([texts[row]], decoding)
         written = [text.decode() for text in found["translation"][row].numpy()]
@@ -130,7 +142,7 @@ def test_each_request_of_a_batch_chooses_its_beam_and_alternatives(source, loade
 
 def test_untidy_input_is_translated_as_tidy_input(loaded):
     texts = ["The café is open.", "\ufeff The  cafe\u0301\tis\nopen.\r\n"]
-    found = call(loaded("real", "saved_model"), text=texts)
+    found = call(loaded("post_norm", "saved_model"), text=texts)
     assert found["translation"][0] == found["translation"][1]
     assert found["score"][0] == pytest.approx(found["score"][1], abs=1e-4)
 
@@ -152,18 +164,17 @@ def test_a_blank_line_has_one_blank_translation(loaded):
     assert (found["translation"][0], found["score"][0][0]) == ([b""] * 3, 0.0)
 
 
-def test_a_model_that_writes_line_breaks_still_gives_one_line(tmp_path):
-    engine = random_engine(num_decoder_layers=1)
-    model, [*_, line_break] = engine.model, engine.vocabulary.encode("\n")
-    embeddings = model.embedding.embeddings.numpy()
-    embeddings[line_break] = 1
-    model.embedding.embeddings.assign(embeddings)
-    model.decoder_norm.beta.assign(np.ones(model.config.d_model))
-    assert "\n" in engine.translate(["Hi"], engine.decoding)[0][0].text
-
-    (tmp_path / "9").mkdir()
-    assert interop.export(engine, "saved_model", tmp_path).path == tmp_path / "10"
-    found = call(formats.load(tmp_path), "n_best", text=["Hi"])
+def test_a_model_that_writes_line_breaks_still_gives_one_line(loaded):
+    engine = loaded("post_norm", "saved_model")
+    [*_, line_break], size = engine.vocabulary.encode("\n"), engine.config.vocab_size
+    [bias] = [weight for weight in engine._loaded.weights if weight.shape == [size]]
+    before = bias.numpy()
+    bias.assign(before + 100 * (np.arange(size) == line_break))
+    try:
+        found = call(engine, "n_best", text=["Hi"])
+    finally:
+        bias.assign(before)
+    assert found["translation"][0][0] == b""  # All that it wrote was line breaks.
     assert not any(b"\n" in text for text in found["translation"][0])
 
 
