@@ -1,11 +1,12 @@
 """Giving a trained model rows for the characters that were added to its vocabulary.
 
-The model has read and written its unknown piece wherever one of them stood, so each new row starts
-from that piece's. A short run cannot pull such rows apart: LoRA freezes them, and Adam's steps are
-tiny beside T5's embeddings. So the output rows are fitted first, with the rest of the model fixed.
+Each new row starts between the unknown piece's, which the model has read and written in its place,
+and a similar letter's. A short run hardly moves it from there: LoRA freezes the embeddings, and
+Adam's steps are tiny beside T5's. So the output rows are fitted first, with all else fixed.
 """
 
 import collections
+import heapq
 import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -16,17 +17,15 @@ from keras import ops
 
 from tf_transformer.errors import UserError
 from tf_transformer.text.pairs import as_pairs
-from tf_transformer.text.vocabulary import Vocabulary
+from tf_transformer.text.vocabulary import SPACE, Vocabulary
 
-# How far a row starts from the unknown piece's: towards a similar letter's, and at random.
-_TOWARDS_SIMILAR = 0.3
-_NOISE = 0.3
-_PAIRS = 300  # That the rows are fitted to.
-_PAIRS_AT_ONCE = 8
-_FITTING_STEPS = 200
-_FREEDOM = 0.3  # How far fitting may move a row, as a share of the spread of the old rows.
+_SHARE = 0.4  # Of the unknown piece's row in a new one, and likewise of the similar letter's.
+_NOISE = 0.8  # Against the spread of the old rows.
+_PAIRS, _PAIRS_FOR_A_PIECE = 600, 250  # The most that the rows are fitted to.
+_PAIRS_AT_ONCE = 16
+_FITTING_STEPS = 150
 
-Ids = tuple[list[int], list[int]]  # A source and its target, each with its end.
+Ids = tuple[list[int], list[int]]  # A source and its target, as ids.
 
 
 def grow(model: Any, vocabulary: Vocabulary, corpus: Iterable[tuple[str, str]] = ()) -> Any:
@@ -47,67 +46,95 @@ def grow(model: Any, vocabulary: Vocabulary, corpus: Iterable[tuple[str, str]] =
             value = value.take(rows, axis)
         weight.assign(value)
     if len(vocabulary) > old_size:
-        _set_rows_apart(grown.embedding, vocabulary, old_size)
-        if pairs := _examples(corpus, vocabulary, old_size, config.max_length):
+        pairs = _examples(corpus, vocabulary, old_size, config.max_length)
+        _start_rows(grown.embedding, vocabulary, old_size, pairs)
+        if pairs:
             _fit_output_rows(grown, pairs, old_size)
     return grown
 
 
-def _set_rows_apart(embedding: Any, vocabulary: Vocabulary, old_size: int) -> None:
-    """Equal rows would look the same to the model, which could then copy none from a source."""
+def _start_rows(embedding: Any, vocabulary: Vocabulary, old_size: int, pairs: list[Ids]) -> None:
+    """Noise sets the rows apart, so that the model can copy a character from its source.
+
+    It also makes them harder to read, so a character that the model writes by itself gets little.
+    """
     pieces = vocabulary.pieces(range(len(vocabulary)))
-    ids = {piece: id for id, piece in enumerate(pieces[:old_size])}
-    similar = [
-        ids.get(unicodedata.normalize("NFD", piece)[0], vocabulary.unknown_id)  # A for Ä.
+    by_initial = collections.defaultdict(list)
+    for id, piece in enumerate(pieces[:old_size]):
+        by_initial[piece.lstrip(SPACE)[:1]].append(id)
+    similar = [  # For Ä, the pieces that begin with ä, or else with A.
+        by_initial[piece.lower()] or by_initial[unicodedata.normalize("NFD", piece)[0]]
         for piece in pieces[old_size:]
     ]
     noise = np.random.default_rng(0).normal(0, _NOISE, (len(similar), embedding.d_model))
+    for id in {target[-1] for _, target in pairs}:
+        copied = np.mean([id in source for source, target in pairs if id in target])
+        noise[id - old_size] *= max(copied, 0.1)
     for weight in (embedding.embeddings, embedding.output_matrix)[embedding.tie_output :]:
         matrix = weight.numpy()
-        old, new = matrix[:old_size], matrix[old_size:]
-        new += _TOWARDS_SIMILAR * (old[similar] - new) + noise * old.std(0)
+        old = matrix[:old_size]
+        mean, unknown = old.mean(0), old[vocabulary.unknown_id]
+        letters = np.array([old[ids].mean(0) if ids else mean for ids in similar])
+        matrix[old_size:] = mean + _SHARE * (unknown + letters - 2 * mean) + noise @ _spread(old)
         weight.assign(matrix)
+
+
+def _spread(rows: np.ndarray) -> np.ndarray:
+    """[d_model, d_model]. Standard normal vectors times this vary as `rows` do."""
+    variances, directions = np.linalg.eigh(np.cov(rows.T, dtype=np.float32))
+    return (directions * np.sqrt(variances.clip(0))).T
 
 
 def _examples(
     corpus: Iterable[tuple[str, str]], vocabulary: Vocabulary, old_size: int, max_length: int
 ) -> list[Ids]:
-    """Pairs with new pieces in their targets. The pieces take turns, so that each has some."""
-    by_piece: dict[int, list[Ids]] = collections.defaultdict(list)
+    """The shortest pairs that have a new piece in their target, which is cut off after it."""
+    by_piece: dict[int, list[tuple[int, Ids]]] = collections.defaultdict(list)
     for source, target in as_pairs(corpus):
-        target_ids = [*vocabulary.encode(target, target=True), vocabulary.end_id]
-        for id in {id for id in target_ids if id >= old_size and len(by_piece[id]) < _PAIRS}:
-            source_ids = [*vocabulary.encode(source), vocabulary.end_id]
-            if max(len(source_ids), len(target_ids)) <= max_length:
-                by_piece[id].append((source_ids, target_ids))
-    in_turns = itertools.chain.from_iterable(itertools.zip_longest(*by_piece.values()))
-    return list(filter(None, in_turns))[:_PAIRS]
+        ids = vocabulary.encode(target, target=True)[:max_length]
+        if places := [place for place, id in enumerate(ids) if id >= old_size]:
+            pair = [*vocabulary.encode(source), vocabulary.end_id], ids[: places[-1] + 1]
+            heap = by_piece[pair[1][-1]]  # The longest is on top.
+            if len(pair[0]) <= max_length:
+                heapq.heappush(heap, (-sum(map(len, pair)), pair))
+            if len(heap) > _PAIRS_FOR_A_PIECE:
+                heapq.heappop(heap)
+    return [pair for _, pair in heapq.nlargest(_PAIRS, itertools.chain(*by_piece.values()))]
 
 
 def _fit_output_rows(model: Any, pairs: Sequence[Ids], old_size: int) -> None:
-    """Minimises the cross-entropy of `pairs` over the new output rows, kept near their start."""
+    """Softmax regression on the decoder's output.
+
+    The prior on each row's change is a Gaussian with the covariance of the old rows. A few dozen
+    examples then generalise, because they move a row only in directions that the model uses.
+    """
     embedding = model.embedding
-    states, old_total, labels = _read(model, pairs, old_size)
-    states *= embedding.logit_scale
+    states, start, old_total, labels = _read(model, pairs, old_size)
     matrix = embedding.output_matrix.numpy()
-    bias = 0 if embedding.bias is None else embedding.bias.numpy()[old_size:]
-    start, rows = matrix[old_size:].copy(), matrix[old_size:]
+    spread = _spread(matrix[:old_size])
+    features = embedding.logit_scale * states @ spread.T
     is_label = labels[:, None] == np.arange(old_size, len(matrix))
-    spread = _FREEDOM * matrix[:old_size].std()
-    for step in np.geomspace(2, 0.02, _FITTING_STEPS) * spread:
-        logits = np.c_[states @ rows.T + bias, old_total]
+    changes = np.zeros_like(matrix[old_size:])
+    for step in np.geomspace(2, 0.05, _FITTING_STEPS):
+        logits = np.c_[start + features @ changes.T, old_total]
         odds = np.exp(logits - logits.max(1, keepdims=True))
         errors = odds[:, :-1] / odds.sum(1, keepdims=True) - is_label
-        gradient = errors.T @ states + (rows - start) / spread**2
+        gradient = errors.T @ features + changes
         # Each row takes a step of the same length, however rare its piece is.
-        rows -= step * gradient / (np.linalg.norm(gradient, axis=1, keepdims=True) + 1e-30)
+        changes -= step * gradient / (np.linalg.norm(gradient, axis=1, keepdims=True) + 1e-30)
+    matrix[old_size:] += changes @ spread
     embedding.output_matrix.assign(matrix)
 
 
 def _read(model: Any, pairs: Sequence[Ids], old_size: int) -> list[np.ndarray]:
-    """For each target token: the decoder's output, log Σ exp of the old logits, and its id."""
-    config, found = model.config, []
-    pairs = sorted(pairs, key=lambda pair: len(pair[1]))
+    """For each target token: the decoder's output, the new logits, log Σ exp of the old, its id."""
+    config, found, states = model.config, [], []
+
+    def project(x: Any) -> Any:
+        states.append(np.asarray(x, np.float32))
+        return model.embedding.logits(x)
+
+    pairs = sorted(pairs, key=lambda pair: sum(map(len, pair)))
     for first in range(0, len(pairs), _PAIRS_AT_ONCE):
         sources, targets = (
             np.int32(list(itertools.zip_longest(*side, fillvalue=config.pad_id))).T
@@ -116,7 +143,8 @@ def _read(model: Any, pairs: Sequence[Ids], old_size: int) -> list[np.ndarray]:
         inputs = np.insert(targets[:, :-1], 0, config.start_id, axis=1)
         is_token, positions = targets != config.pad_id, np.indices(targets.shape, np.int32)[1]
         memory = model.encode(ops.convert_to_tensor(sources))
-        states = model.decode(inputs, positions, None, memory, project=lambda x: x)[0][is_token]
-        old_total = ops.logsumexp(model.embedding.logits(states)[:, :old_size], axis=1)
-        found.append((np.asarray(states, np.float32), old_total, targets[is_token]))
+        logits, _ = model.decode(inputs, positions, None, memory, project=project)
+        old_total = np.asarray(ops.logsumexp(logits[..., :old_size], axis=-1))
+        columns = states.pop(), np.asarray(logits[..., old_size:]), old_total, targets
+        found.append([column[is_token] for column in columns])
     return [np.concatenate(column) for column in zip(*found, strict=True)]

@@ -9,8 +9,9 @@ from typing import Any, Self
 import sentencepiece
 
 from tf_transformer.text import punctuation
+from tf_transformer.text.piece_models import add_characters
 from tf_transformer.text.prefixes import Prefixes
-from tf_transformer.text.vocabulary import SPACE, UNKNOWN_MARK, Vocabulary, add_characters
+from tf_transformer.text.vocabulary import SPACE, UNKNOWN_MARK, Vocabulary
 
 _TAG = re.compile(">>([^<]*)<<")  # Chooses the target language of a multilingual model.
 
@@ -31,18 +32,20 @@ class PairedVocabulary(Vocabulary):
         pieces: Sequence[str],
         special_ids: dict[str, int],
         moses: Sequence[str | None] = (),
+        first_piece: str = "",
     ) -> None:
         """`special_ids` has `pad_id`, `start_id`, `end_id` and `unknown_id`.
 
         `moses` has each side's language, if its punctuation is normalised before it is cut.
+        `first_piece` begins every target, and leaves no trace in its text.
         """
         self.protos, self.table, self._special = (source, target), list(pieces), special_ids
-        self.moses = list(moses)
+        self.moses, self.first_piece = list(moses), first_piece
         self._sides = [sentencepiece.SentencePieceProcessor(model_proto=p) for p in self.protos]
         self._ids = {piece: id for id, piece in enumerate(pieces)}
         self.prefixes = Prefixes({tag[1]: tag[0] for tag in map(_TAG.fullmatch, pieces) if tag})
         self.surfaces = [piece.replace(SPACE, " ") for piece in pieces]
-        for id in special_ids.values():
+        for id in [*special_ids.values(), *self.prefix_ids(first_piece)]:
             self.surfaces[id] = UNKNOWN_MARK if id == self.unknown_id else ""
 
     @classmethod
@@ -58,7 +61,7 @@ class PairedVocabulary(Vocabulary):
     @property
     def options(self) -> dict[str, Any]:
         prefixes = self.prefixes.default and self.prefixes.to_dict()
-        options = {"moses": self.moses, "prefixes": prefixes}
+        options = {"moses": self.moses, "first_piece": self.first_piece, "prefixes": prefixes}
         return {name: value for name, value in options.items() if value}
 
     def _with_pieces_for(self, unknown: set[str]) -> Self:
@@ -67,7 +70,8 @@ class PairedVocabulary(Vocabulary):
         cutter = type(self)(source, target, self.table, self._special)
         pieces = {*cutter.side_pieces(), *cutter.side_pieces(target=True)}
         added = sorted(pieces & {*unknown, *"".join(unknown)} - {*self.table})
-        return type(self)(source, target, self.table + added, self._special, self.moses)
+        table = self.table + added
+        return type(self)(source, target, table, self._special, self.moses, self.first_piece)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -98,7 +102,8 @@ class PairedVocabulary(Vocabulary):
         return [(piece, self._ids.get(piece, self.unknown_id)) for piece in pieces]
 
     def _encode(self, text: str, target: bool) -> list[int]:
-        return [id for _, id in self.cut(text, target=target)]
+        ids = [id for _, id in self.cut(text, target=target)]
+        return self.prefix_ids(self.first_piece) + ids if target else ids
 
     def decode(self, ids: Iterable[int]) -> str:
         return "".join(self.surfaces[id] for id in ids).strip(" ")

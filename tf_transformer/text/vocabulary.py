@@ -3,7 +3,6 @@
 import collections
 import copy
 import functools
-import io
 import random
 import re
 import unicodedata
@@ -16,19 +15,17 @@ import sentencepiece
 from tf_transformer import files
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
+from tf_transformer.text import piece_models
 from tf_transformer.text.pairs import as_pairs
+from tf_transformer.text.piece_models import LONGEST_SENTENCE
 from tf_transformer.text.prefixes import TAG, Prefixes
 
 FILE = "vocabulary.model"
 SAMPLE_SIZE = 1_000_000
 SPACE = "\u2581"  # As a piece spells it.
-UNKNOWN_MARK = "\u2047"  # What the unknown piece decodes to.
-_UNKNOWN_ID = 1
+UNKNOWN_MARK = piece_models.UNKNOWN_MARK
 _LONGEST_PREFIX = 32  # Pieces. It goes before every part of a sentence that has to be cut.
 _TAGGED = 0.9  # The share of sources from which on a corpus is one with tags.
-_LONGEST_SAMPLE = 4096  # Bytes. SentencePiece learns nothing more from longer lines.
-# Control characters, and the marks of text that is already lost. No model should learn them.
-_NOT_TEXT = re.compile(f"[\x00-\x1f\x7f-\x9f\ufffd{UNKNOWN_MARK}]")
 
 Item = TypeVar("Item")
 
@@ -74,34 +71,13 @@ class Vocabulary:
                 yield from (source, target)
 
         encoded = (text.encode() for text in sentences())
-        useful = (text for text in encoded if text.strip() and len(text) <= _LONGEST_SAMPLE)
+        useful = (text for text in encoded if text.strip() and len(text) <= LONGEST_SENTENCE)
         sample = reservoir(useful, sample_size, seed)
         if not sample:
             raise UserError("The corpus holds no text to learn a vocabulary from.")
         is_tagged = tags[""] <= (1 - _TAGGED) * tags.total()
-        proto = io.BytesIO()
-        sentencepiece.set_min_log_level(2)  # It speaks once before it reads `minloglevel`.
-        try:
-            sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(sample),
-                model_writer=proto,
-                model_type="bpe",
-                vocab_size=size,
-                byte_fallback=True,
-                user_defined_symbols=[SPACE + tag for tag in sorted(tags) if tag and is_tagged],
-                character_coverage=0.9999,
-                # The default, NFKC, would rewrite the user's text: "m²" to "m2", "…" to "...".
-                normalization_rule_name="identity",
-                max_sentence_length=_LONGEST_SAMPLE,
-                pad_id=TransformerConfig.pad_id,
-                unk_id=_UNKNOWN_ID,
-                bos_id=TransformerConfig.start_id,
-                eos_id=TransformerConfig.end_id,
-                minloglevel=2,
-            )
-        except (RuntimeError, ValueError) as error:
-            raise _explain(str(error), size) from None
-        return cls(proto.getvalue())
+        whole_pieces = [SPACE + tag for tag in sorted(tags) if tag and is_tagged]
+        return cls(piece_models.learn(sample, size, whole_pieces))
 
     @classmethod
     def load(cls, path: files.PathLike) -> Self:
@@ -161,7 +137,7 @@ class Vocabulary:
         return self if larger.contents == self.contents else larger
 
     def _with_pieces_for(self, unknown: set[str]) -> Self:
-        return type(self)(add_characters(self.proto, unknown), self._special)
+        return type(self)(piece_models.add_characters(self.proto, unknown), self._special)
 
     def save(self, path: files.PathLike) -> None:
         if self.options or len(self.contents) > 1:
@@ -278,19 +254,6 @@ class Vocabulary:
         return self.pieces(range(len(self)))
 
 
-def add_characters(proto: bytes, texts: Iterable[str]) -> bytes:
-    """A SentencePiece model with the characters of `texts` that it lacks, after its own pieces."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
-
-    model = ModelProto.FromString(proto)
-    lacking = set(_NOT_TEXT.sub("", "".join(texts))) - {piece.piece for piece in model.pieces}
-    # A lower score would change that of the unknown piece, which SentencePiece derives from it.
-    score = min(piece.score for piece in model.pieces)
-    for character in sorted(lacking):
-        model.pieces.add(piece=character, score=score)
-    return model.SerializeToString() if lacking else proto
-
-
 def reservoir(items: Iterable[Item], size: int, seed: int) -> list[Item]:
     """A sample of at most `size`, for which memory does not grow with the items."""
     generator = random.Random(seed)
@@ -301,17 +264,3 @@ def reservoir(items: Iterable[Item], size: int, seed: int) -> list[Item]:
         elif (place := int(generator.random() * (seen + 1))) < size:
             sample[place] = item
     return sample
-
-
-def _explain(message: str, size: int) -> UserError:
-    if most := re.search(r"value <= (\d+)", message):
-        return UserError(
-            f"The corpus is too small for a vocabulary of {size} pieces. "
-            f"Set vocab_size to {most[1]} or less, or add text."
-        )
-    if least := re.search(r"required_chars\. \d+ vs (\d+)", message):
-        return UserError(
-            f"A vocabulary of {size} pieces cannot hold the corpus's characters and the 256 bytes. "
-            f"Set vocab_size to {least[1]} or more."
-        )
-    return UserError(f"SentencePiece could not learn a vocabulary of {size} pieces: {message}")
