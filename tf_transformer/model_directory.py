@@ -131,8 +131,8 @@ def sha256(path: Path) -> str:
 
 def _kind_of_vocabulary(entry: dict[str, Any]) -> tuple[type[Vocabulary], dict[str, Any]]:
     """The class whose files `entry` names, and the options beside them."""
-    for kind, own_option in ((Vocabulary, "special_ids"), (PairedVocabulary, "moses")):
-        options = {name: entry[name] for name in ("prefixes", own_option) if name in entry}
+    for kind, own in ((Vocabulary, ["special_ids"]), (PairedVocabulary, ["moses", "first_piece"])):
+        options = {name: entry[name] for name in ("prefixes", *own) if name in entry}
         if entry == kind.LAYOUT | options:
             return kind, options
     raise UserError("its kind of vocabulary needs a newer tf_transformer.")

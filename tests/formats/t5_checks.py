@@ -1,26 +1,21 @@
-"""Holding an imported T5 to what `t5_peer.py` has recorded."""
+"""Holding an imported model to what `transformers` has recorded."""
 
 import json
 import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
 import tensorflow as tf
-from commands import ROOT
+from formats.checkpoints import PEERS, T5_PREFIX
 
 from tf_transformer.data.tokenizer import tokenizer_for
 from tf_transformer.text.vocabulary import UNKNOWN_MARK
 
-PEERS = ROOT / ".venv-peers" / "bin" / "python"
-PREFIX = "translate English to German: "
-needs_peers = pytest.mark.skipif(not PEERS.exists(), reason="it needs 'make install-peers'")
 
-
-def run_peer(directory, *arguments, env=None, **task):
-    (directory / "task.json").write_text(json.dumps(task | {"prefix": PREFIX}))
+def run_peer(directory, *arguments, **task):
+    (directory / "task.json").write_text(json.dumps(task | {"prefix": T5_PREFIX}))
     script = Path(__file__).with_name("t5_peer.py")
-    subprocess.run([PEERS, script, directory, *arguments], check=True, env=env)
+    subprocess.run([PEERS, script, directory, *arguments], check=True)
 
 
 def recorded(directory, name):

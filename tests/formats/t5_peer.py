@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import sentencepiece
 import torch
-from transformers import AutoTokenizer, T5Config, T5ForConditionalGeneration, T5Tokenizer
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, T5Tokenizer
 
 EXTRA_LENGTH = 50
 WITH_LOGITS = 8  # Probes.
@@ -69,15 +69,16 @@ def new_tokenizer(folder, **options):
     return T5Tokenizer.from_pretrained(folder, extra_ids=4)
 
 
-def new_model(tokenizer, **settings):
+def new_model(tokenizer, kind="t5", **settings):
     shape = {"d_model": 32, "d_ff": 48, "num_heads": 4, "num_layers": 1, "num_decoder_layers": 2}
-    config = T5Config(
+    config = AutoConfig.for_model(
+        kind,
         vocab_size=len(tokenizer) + 3,
         dropout_rate=0.0,
         decoder_start_token_id=0,
         **shape | settings,
     )
-    return T5ForConditionalGeneration(config)
+    return AutoModelForSeq2SeqLM.from_config(config)
 
 
 def first_kind():
@@ -121,10 +122,21 @@ def second_kind():
     record(model, tokenizer, "<2de> ", "pieces")
 
 
+def third_kind():
+    """As mT5, whose logits are not scaled although its config.json calls it tied."""
+    tokenizer = T5Tokenizer.from_pretrained(directory / "pieces")
+    model = new_model(tokenizer, "mt5", d_kv=8, num_decoder_layers=1)
+    model.lm_head.weight = torch.nn.Parameter(torch.randn_like(model.lm_head.weight) / 4)
+    model.save_pretrained(directory / "mt5")
+    tokenizer.save_pretrained(directory / "mt5")
+    record(model, tokenizer, "", "mt5")
+
+
 if names := sys.argv[2:]:
-    published = T5ForConditionalGeneration.from_pretrained(names[0])
+    published = AutoModelForSeq2SeqLM.from_pretrained(names[0])
     record(published, AutoTokenizer.from_pretrained(names[0]), task["prefix"], "published")
 else:
     torch.set_num_threads(1)
     first_kind()
     second_kind()
+    third_kind()

@@ -1,25 +1,21 @@
 """Importing, against the real Marian classes of `transformers` (`make install-peers`)."""
 
-import functools
-import itertools
 import json
 import os
 import pickle
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from commands import ROOT
-from formats.stand_in_hub import serving
+from commands import python
+from formats import checkpoints
+from formats.checkpoints import PEERS, TRAIN, edit
 from sacremoses import MosesPunctNormalizer
 from safetensors.numpy import load_file, save_file
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from tf_transformer import Corpus, Translator, UserError, interop
+from tf_transformer import Translator, UserError, interop
 from tf_transformer.cli import main
 from tf_transformer.config import TrainingConfig
 from tf_transformer.data.subword_dropout import SubwordDropout
@@ -29,28 +25,15 @@ from tf_transformer.text.paired_vocabulary import PairedVocabulary
 from tf_transformer.training.plan import Plan
 from tf_transformer.training.text import read_text
 
-PEERS = ROOT / ".venv-peers" / "bin" / "python"
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not PEERS.exists(), reason="it needs 'make install-peers'"),
-]
+pytestmark = [pytest.mark.slow, checkpoints.needs_peers]
 
-TRAIN = list(itertools.islice(Corpus.load("demo"), 1500))
-PROBES = [(f">>de<< {en}", de) for en, de in itertools.islice(Corpus.load("demo:test"), 30)] + [
-    ("No tag, and zebras quiz us.", "Zwölf Boxkämpfer jagen Viktor."),
-    (">>up<<The dog  sees ä 東京 ﬁsh…", "Der Hund sieht 東京."),
-    (">>de<< dog", "Hund"),
-]
+PROBES = checkpoints.PROBES["marian"]
 SOURCES, TARGETS = zip(*PROBES, strict=True)
 
 
 @pytest.fixture(scope="module")
-def peer(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("marian")
-    (directory / "task.json").write_text(json.dumps({"train": TRAIN, "probes": PROBES}))
-    script = Path(__file__).with_name("marian_peer.py")
-    subprocess.run([PEERS, script, directory], check=True, env=os.environ | {"HF_HUB_OFFLINE": "1"})
-    return directory
+def peer():
+    return checkpoints.made_by_peer("marian")
 
 
 @pytest.fixture(scope="module")
@@ -59,9 +42,8 @@ def expected(peer):
 
 
 @pytest.fixture(scope="module")
-def imported(peer):
-    assert main(["import", f"--from={peer}/safetensors", f"--output={peer}/imported"]) == 0
-    return peer / "imported"
+def imported():
+    return checkpoints.imported_once("marian", "safetensors")
 
 
 @pytest.fixture(scope="module")
@@ -72,10 +54,6 @@ def translator(imported):
 @pytest.fixture
 def folder(peer, tmp_path):
     return shutil.copytree(peer / "safetensors", tmp_path / "folder")
-
-
-def edit(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def test_token_ids_are_equal_in_python_and_in_the_graph(translator, expected):
@@ -152,31 +130,48 @@ def test_a_vocabulary_with_curly_quotes_keeps_them(folder, tmp_path):
     assert vocabulary.decode(vocabulary.encode("“dog”")) == "“dog”"
 
 
+@pytest.fixture(scope="module")
+def run(imported, tmp_path_factory):
+    """Fine-tuned with LoRA, on text with a character that the model lacks."""
+    path = tmp_path_factory.mktemp("tuned")
+    before = {file.name: file.read_bytes() for file in imported.iterdir()}
+    for name, pairs in (("train", TRAIN[:600]), ("valid", TRAIN[600:630])):
+        lines = (f">>de<< {en}\t{de[:-1]}¶\n" for en, de in pairs)
+        (path / f"{name}.tsv").write_text("".join(lines), "utf-8")
+    flags = [f"--init_from={imported}", f"--model_dir={path}/run", "--lora_rank=8", "--dropout=0"]
+    flags += [f"--data={path}/train.tsv", f"--eval_data={path}/valid.tsv", "--train_steps=40"]
+    assert main(["train", "--flagfile=finetune.flags", *flags, "--learning_rate=1e-2"]) == 0
+    assert before == {file.name: file.read_bytes() for file in imported.iterdir()}
+    return path / "run"
+
+
+@pytest.fixture(scope="module")
+def tuned(run):
+    return Translator.load(run)
+
+
+def test_it_fine_tunes_and_gains_a_character(run, tuned, translator):
+    result = json.loads((run / "result.json").read_text())
+    assert result["validation"]["steps"] != [0]
+    assert result["validation"]["bleu"] > result["before"]["validation"]["bleu"] + 1
+    assert tuned.engine.decoding == translator.engine.decoding
+    assert tuned.vocabulary.table == [*translator.vocabulary.table, "¶"]
+
+
 @pytest.mark.parametrize("format", interop.FORMATS)
-def test_it_exports(imported, translator, expected, tmp_path, format):
-    export = Translator.load(interop.export(imported, format, tmp_path / "export").path)
-    options, name = ({"beam_size": 1}, "greedy") if format == "ctranslate2" else ({}, "beam")
-    found = export.engine.translate(SOURCES, export.engine.decoding.replace(**options))
-    assert [one[0].text for one in found] == [one[name] for one in expected]
-    scores = translator.score(SOURCES, TARGETS)
-    assert export.score(SOURCES, TARGETS) == pytest.approx(scores, abs=1e-3)
-
-
-def test_it_fine_tunes_and_is_left_alone(imported, translator, tmp_path, capsys):
-    before = {path.name: path.read_bytes() for path in imported.iterdir()}
-    data = tmp_path / "pairs.tsv"
-    data.write_text("".join(f">>de<< {en}\t{de}\n" for en, de in TRAIN[:600]), "utf-8")
-    flags = [f"--init_from={imported}", f"--data={data}", f"--model_dir={tmp_path}/run"]
-    quick = ["--train_steps=60", "--learning_rate=3e-3", "--dropout=0"]
-    assert main(["train", "--flagfile=finetune.flags", *flags, *quick]) == 0
-    result = json.loads((tmp_path / "run" / "result.json").read_text())
-    old, new = result["before"]["validation"]["bleu"], result["validation"]["bleu"]
-    assert new > old + 1
-    assert f"Validation BLEU: {old:.2f} before, {new:.2f} after" in capsys.readouterr().out
-    tuned = Translator.load(tmp_path / "run").engine
-    assert tuned.decoding == translator.engine.decoding
-    assert tuned.vocabulary.contents == translator.engine.vocabulary.contents
-    assert before == {path.name: path.read_bytes() for path in imported.iterdir()}
+def test_each_export_equals_the_model_and_writes_that_character(run, tuned, tmp_path, format):
+    if format == "saved_model":
+        export = Translator.load(run / "saved_model")
+    else:
+        export = Translator.load(interop.export(tuned.engine, format, tmp_path / "export").path)
+    decoding = export.engine.decoding
+    decoding = decoding.replace(beam_size=1) if format == "ctranslate2" else decoding
+    found, expected = (
+        [best.text for best, *_ in one.engine.translate(SOURCES, decoding)]
+        for one in (export, tuned)
+    )
+    assert found == expected and all(text.endswith("¶") for text in found[:30])
+    assert export.score(SOURCES, TARGETS) == pytest.approx(tuned.score(SOURCES, TARGETS), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -278,49 +273,25 @@ def test_subword_dropout_keeps_to_the_pieces_of_each_side(translator):
         assert used <= set(vocabulary.side_pieces(target=bool(side)))
 
 
-def import_with_pytorch(folder, output):
-    """In a process of this environment that also sees the peers' PyTorch."""
-    [packages] = PEERS.parents[1].glob("lib/python*/site-packages")
-    code = (
-        f"import sys; sys.path.append({str(packages)!r});"
-        "from tf_transformer.cli import main; sys.exit(main(sys.argv[1:]))"
-    )
-    command = [sys.executable, "-c", code, "import", f"--from={folder}", f"--output={output}"]
-    return subprocess.run(command, capture_output=True, text=True)
+def test_a_pickle_is_read_with_pytorch_and_runs_no_code(peer, folder, translator, tmp_path):
+    """The good one is in float16, with every tied copy."""
 
-
-def test_a_pickle_in_float16_with_all_copies_gives_the_same_model(peer, translator, tmp_path):
-    with pytest.raises(UserError, match=r"pip install '\.\[pytorch\]'"):
-        interop.import_model(peer / "pickle", tmp_path / "model")
-    done = import_with_pytorch(peer / "pickle", tmp_path / "model")
-    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
-    halved = Translator.load(tmp_path / "model").engine.model.get_weights()
-    for found, full in zip(halved, translator.engine.model.get_weights(), strict=True):
-        assert (found == full.astype("float16")).all()
-
-
-def test_a_pickle_runs_no_code(folder, tmp_path):
     class MakesADirectory:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     (folder / "model.safetensors").unlink()
     (folder / "pytorch_model.bin").write_bytes(pickle.dumps(MakesADirectory(), 2))
-    assert "holds more than weights" in import_with_pytorch(folder, tmp_path / "model").stderr
-    assert not (tmp_path / "ran").exists()
-
-
-def test_a_name_is_fetched_from_the_hub_and_then_found_offline(folder, imported, tmp_path):
-    (folder / "generation_config.json").unlink()
-
-    with serving(folder, tmp_path / "cache") as (environment, _):
-        run = functools.partial(subprocess.run, env=environment, capture_output=True, text=True)
-        command = [sys.executable, ROOT / "tools/import_model.py", f"--output={tmp_path}/model"]
-        absent, found = run([*command, "--from=group/absent"]), run([*command, "--from=group/tiny"])
-    assert absent.returncode == 1 and absent.stderr.startswith("error: group/absent is not a")
-    assert found.returncode == 0, found.stderr
-    shutil.rmtree(tmp_path / "model")
-    again = run([*command, "--from=group/tiny"], env=environment | {"HF_HUB_OFFLINE": "1"})
-    assert again.returncode == 0, again.stderr
-    weights = [path / "model.weights.h5" for path in (tmp_path / "model", imported)]
-    assert weights[0].read_bytes() == weights[1].read_bytes()
+    # A process of this environment that also sees the peers' PyTorch.
+    [packages] = PEERS.parents[1].glob("lib/python*/site-packages")
+    code = f"""
+import sys; sys.path.append({str(packages)!r})
+from tf_transformer.cli import main
+for folder in sys.argv[1:]:
+    main(["import", f"--from={{folder}}", "--output={tmp_path}/model"])
+"""
+    [message] = python(code, folder, peer / "pickle").stderr.splitlines()
+    assert "holds more than weights" in message and not (tmp_path / "ran").exists()
+    halved = Translator.load(tmp_path / "model").model.get_weights()
+    for found, full in zip(halved, translator.model.get_weights(), strict=True):
+        assert (found == full.astype("float16")).all()

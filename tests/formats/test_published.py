@@ -8,11 +8,12 @@ import tensorflow as tf
 from commands import python, tool
 from formats import browser
 from formats import t5_checks as checks
+from formats.checkpoints import needs_peers
 
 from tf_transformer import Corpus, Translator, UserError, interop
 from tf_transformer.evaluation.scores import bleu
 
-pytestmark = [pytest.mark.published, checks.needs_peers]
+pytestmark = [pytest.mark.published, needs_peers]
 
 SMALL, BASE, FLAN = "google-t5/t5-small", "google-t5/t5-base", "google/flan-t5-small"
 

@@ -1,51 +1,40 @@
 """Importing, against tiny checkpoints of the real T5 classes of `transformers`."""
 
-import itertools
 import json
-import os
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from commands import tool
+from formats import checkpoints
 from formats import t5_checks as checks
-from formats.stand_in_hub import serving
+from formats.checkpoints import T5_PREFIX, edit, imported_once
 from safetensors.numpy import load_file, save_file
 
-from tf_transformer import Corpus, Translator, UserError, formats, interop, make_dataset
+from tf_transformer import Translator, UserError, formats, interop, make_dataset
 from tf_transformer.backend import devices
 from tf_transformer.cli import main
-from tf_transformer.config import TrainingConfig
-from tf_transformer.formats import importing
+from tf_transformer.config import DecodingConfig, TrainingConfig
 from tf_transformer.model_directory import Description
 from tf_transformer.text.vocabulary import Vocabulary
 from tf_transformer.training import run
 from tf_transformer.training.plan import Plan
 
-pytestmark = [pytest.mark.slow, checks.needs_peers]
+pytestmark = [pytest.mark.slow, checkpoints.needs_peers]
 
-TRAIN = list(itertools.islice(Corpus.load("demo"), 1500))
-PROBES = [
-    ("The dog  sees 東京, a ﬁsh and the cat. " * 6, "Der Hund sieht 東京 und die Katze. " * 5),
-    *itertools.islice(Corpus.load("demo:test"), 12),
-]
+PROBES = checkpoints.PROBES["t5"]
 SOURCES = [source for source, _ in PROBES[1:]]
+CHOICES = {"tasks": {"target_lang": "German"}, "pieces": {"prefix": "<2de>"}, "mt5": {"prefix": ""}}
 
 
 @pytest.fixture(scope="module")
-def peer(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("t5")
-    checks.run_peer(directory, env=os.environ | {"HF_HUB_OFFLINE": "1"}, train=TRAIN, probes=PROBES)
-    return directory
+def peer():
+    return checkpoints.made_by_peer("t5")
 
 
 @pytest.fixture(scope="module")
-def imported(peer):
-    for name, choice in (("tasks", "--target_lang=German"), ("pieces", "--prefix=<2de>")):
-        assert main(["import", f"--from={peer / name}", choice, f"--output={peer}/our-{name}"]) == 0
-    return peer / "our-tasks"
+def imported():
+    return imported_once("t5", "tasks", **CHOICES["tasks"])
 
 
 @pytest.fixture(scope="module")
@@ -58,15 +47,13 @@ def folder(peer, tmp_path):
     return shutil.copytree(peer / "tasks", tmp_path / "folder")
 
 
-def edit(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-@pytest.mark.parametrize("name", ["tasks", "pieces"])
-def test_ids_logits_and_greedy_text_are_equal(peer, imported, name):
-    engine, expected = formats.load(peer / f"our-{name}"), checks.recorded(peer, name)
+@pytest.mark.parametrize("name", CHOICES)
+def test_ids_logits_and_greedy_text_are_equal(peer, name):
+    engine = formats.load(imported_once("t5", name, **CHOICES[name]))
+    expected = checks.recorded(peer, name)
     assert engine.vocabulary.unknown_id in expected[0]["input_ids"]
-    assert (engine.languages.target, engine.config.tie_output) == ("de", name == "tasks")
+    assert engine.languages.target == (None if name == "mt5" else "de")
+    assert engine.config.tie_output == (name == "tasks")
     assert len(list((peer / name).glob("*.safetensors"))) > (name == "pieces")
     checks.assert_equal_ids(engine.vocabulary, PROBES, expected)
     assert checks.largest_logit_error(engine.model, peer, name) < 1e-4
@@ -88,6 +75,18 @@ def test_the_decoder_may_start_with_the_unknown_piece_as_in_madlad(folder, tmp_p
     assert stored.config.start_id == stored.vocabulary.start_id == stored.vocabulary.unknown_id
 
 
+def test_the_search_settings_are_followed_or_named(folder, imported, tmp_path, capsys):
+    assert Description.read(imported).decoding == DecodingConfig()  # It has none.
+    followed = {"num_beams": 2, "length_penalty": 2.0, "no_repeat_ngram_size": 3}
+    edit(folder / "generation_config.json", **followed, repetition_penalty=2.5, eos_token_id=[1, 7])
+    flags = [f"--from={folder}", "--target_lang=de", f"--output={tmp_path}/model"]
+    assert main(["import", *flags]) == 0
+    assert "does not follow its repetition_penalty, eos_token_id." in capsys.readouterr().err
+    assert Description.read(tmp_path / "model").decoding == DecodingConfig(
+        beam_style="marian", beam_size=2, length_penalty=2.0, no_repeat_ngram_size=3
+    )
+
+
 def test_the_card_is_imported(folder, tmp_path):
     (folder / "README.md").write_bytes(card := "Licence: © its authors\r\n".encode())
     interop.import_model(folder, tmp_path / "model", target_lang="de")
@@ -98,22 +97,25 @@ def test_the_language_is_chosen_on_loading_or_by_a_line(imported, translator):
     german, french = translator.translate(SOURCES), Translator.load(imported, "fr-FR")
     assert french.engine.languages == ("en", "fr")
     assert french.translate(SOURCES) != german
-    assert french.translate([checks.PREFIX + source for source in SOURCES]) == german
-    assert translator.translate(["", checks.PREFIX]) == ["", ""]
+    assert french.translate([T5_PREFIX + source for source in SOURCES]) == german
+    assert translator.translate(["", T5_PREFIX]) == ["", ""]
     with pytest.raises(UserError, match="no prefix for target_lang=es. Choose among de, fr"):
         Translator.load(imported, "es")
 
 
-def test_a_saved_model_takes_plain_text(imported, translator, tmp_path):
-    path = interop.export(imported, "saved_model", tmp_path / "export", target_lang="fr").path
-    french = Translator.load(imported, "fr").translate(SOURCES, protect=False)
+def test_a_saved_model_takes_plain_text_and_writes_added_characters(translator, tmp_path):
+    translator = checkpoints.with_new_character(translator)
+    translator.save(model := tmp_path / "model")
+    path = interop.export(model, "saved_model", tmp_path / "export", target_lang="fr").path
+    french = Translator.load(model, "fr").translate(SOURCES, protect=False)
     loaded = tf.saved_model.load(str(path))
     serve = loaded.signatures["serving_default"]
-    served = serve(text=tf.constant([*SOURCES, " ", checks.PREFIX + SOURCES[0]]))
+    served = serve(text=tf.constant([*SOURCES, " ", T5_PREFIX + SOURCES[0]]))
     german = translator.translate(SOURCES, protect=False)
     assert [text.decode() for text in served["translation"].numpy()] == [*french, "", german[0]]
+    assert german[0].endswith("¶")
     paragraphs = loaded.signatures["paragraphs"]
-    served = paragraphs(text=tf.constant([f"{checks.PREFIX}{SOURCES[0]} {SOURCES[0]}"]))
+    served = paragraphs(text=tf.constant([f"{T5_PREFIX}{SOURCES[0]} {SOURCES[0]}"]))
     assert served["translation"][0].numpy().decode() == f"{german[0]} {german[0]}"
     export = Translator.load(path, "de")
     assert export.translate(SOURCES, protect=False) == german
@@ -148,6 +150,7 @@ def test_an_older_release_refuses_the_vocabulary(imported):
     [
         ({}, "with --target_lang: de, fr"),
         ({"target_lang": "ro"}, "no prefix for target_lang=ro"),
+        ({"source_lang": "fr", "target_lang": "de"}, "translates from en only"),
         ({"target_lang": "de", "prefix": "x"}, "not both"),
         ({"prefix": "東京:"}, "characters that .* does not know"),
         ({"prefix": "the dog " * 20}, "it may have 32"),
@@ -174,6 +177,7 @@ def test_a_prefix_of_ones_own_is_not_replaced_or_mistaken_for_text(folder, tmp_p
         ({"d_kv": 4}, "does not fit"),
         ({"tie_word_embeddings": False}, "lack lm_head.weight"),
         ({"vocab_size": 20}, "but vocab_size=20"),
+        ({"vocab_size": 32128}, "but vocab_size=32128"),
         ({"task_specific_params": 3}, "config.json .* is damaged"),
     ],
 )
@@ -226,39 +230,3 @@ def test_a_checkpoint_that_overflows_float16_is_refused_for_it(
         precision("float16")
     monkeypatch.setattr(devices, "choose_precision", lambda *_: "float16")  # As on a V100.
     assert precision("auto") == "float32"
-
-
-def test_a_hub_id_is_imported_once_and_then_needs_no_hub(folder, translator, tmp_path, monkeypatch):
-    monkeypatch.setenv("TF_TRANSFORMER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs/mine").mkdir(parents=True)
-    with serving(folder, tmp_path / "hub") as (environment, asked):
-
-        def translate(*flags):
-            options = {"env": environment, "capture_output": True, "text": True}
-            return subprocess.run(tool("translate", *flags), input=SOURCES[0], **options)
-
-        assert "not a directory. Did you mean runs/mine?" in translate("--model=runs/mien").stderr
-        assert not asked
-        [message] = translate("--model=rusn/mine").stderr.splitlines()
-        assert "check the path" in message and "no public model of that name" in message
-        assert "--target_lang: de, fr" in translate("--model=group/tiny").stderr
-        assert not any("safetensors" in path for path in asked)
-        done = translate("--model=group/tiny", "--target_lang=de")
-    assert done.stdout == translator.translate(SOURCES[:1])[0] + "\n", done.stderr
-    [message] = translate("--model=group/other").stderr.splitlines()
-    assert "check the path" in message and "cannot be reached" in message
-
-    monkeypatch.setattr(importing.hub, "Folder", None)  # Nothing may be fetched from here on.
-    assert Translator.load("group/tiny", target_lang="fr").engine.languages == ("en", "fr")
-    with pytest.raises(UserError, match="--target_lang: de, fr"):
-        Translator.load("group/tiny")
-    (tmp_path / "pairs.tsv").write_text("".join(f"{en}\t{de}\n" for en, de in TRAIN[:200]), "utf-8")
-    flags = ["--init_from=group/tiny", "--target_lang=de", "--data=pairs.tsv", "--train_steps=2"]
-    monkeypatch.setattr(run, "_export_once", lambda *_: {"version": "1"})  # It takes the longest.
-    assert main(["train", "--flagfile=finetune.flags", *flags, "--beam_size=1"]) == 0
-    tuned = Description.read(tmp_path / "runs/finetune/model")
-    assert tuned.vocabulary.prefixes == translator.engine.vocabulary.prefixes
-
-    shutil.copytree(tmp_path / "runs/finetune/model", tmp_path / "group/tiny")
-    assert formats.load("group/tiny").decoding.beam_size == 1  # The path wins.

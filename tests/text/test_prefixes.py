@@ -49,7 +49,7 @@ def test_the_variant_that_is_meant_is_chosen_in_any_order(wanted, offered, chose
 )
 def test_a_tie_is_an_error_unless_the_model_is_set_to_one_of_the_two(wanted, tied):
     codes = tied.split(", ")
-    with pytest.raises(UserError, match=f"--target_lang: {tied}\\."):
+    with pytest.raises(UserError, match=f"Choose one of {tied}\\."):
         offering(["deu", *codes]).language_for(wanted)
     assert offering(codes, f">>{codes[1]}<<").language_for(wanted) == codes[1]
 

@@ -63,6 +63,7 @@ class PairedTokenizer(Tokenizer):
                 for proto, name in zip(vocabulary.protos, ("source", "target"), strict=True)
             ]
         self._moses = tuple(vocabulary.moses)
+        self._first_ids = tuple(vocabulary.prefix_ids(vocabulary.first_piece))
         ids = tf.lookup.KeyValueTensorInitializer(vocabulary.table, tf.range(len(vocabulary)))
         self._ids = tf.lookup.StaticHashTable(ids, vocabulary.unknown_id)
         self._surfaces = tf.constant(vocabulary.surfaces)
@@ -73,7 +74,10 @@ class PairedTokenizer(Tokenizer):
             pattern = pattern.replace(r"\d", r"\p{Nd}").replace(r"\s", r"[\s\pZ]")
             text = tf.strings.regex_replace(text, pattern, re.sub(r"g<(\d)>", r"\1", replacement))
         pieces = self._sides[target].tokenize(text)
-        return pieces.with_values(self._ids.lookup(pieces.values))
+        ids = pieces.with_values(self._ids.lookup(pieces.values))
+        if target and self._first_ids:
+            ids = tf.concat([tf.tile([self._first_ids], [ids.nrows(), 1]), ids], 1)
+        return ids
 
     def decode(self, ids: tf.RaggedTensor) -> tf.Tensor:
         surfaces = ids.with_values(tf.gather(self._surfaces, ids.values)).to_tensor("")

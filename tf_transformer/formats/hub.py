@@ -1,64 +1,60 @@
 """A `transformers` model's files, in a folder or on the Hugging Face Hub. None is run as code."""
 
 import contextlib
-import functools
 import json
+import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tf_transformer.errors import UserError
+from tf_transformer.formats import tensors
+from tf_transformer.formats.tensors import LFS, Weights
 
-LFS = " If it was cloned with git, run 'git lfs pull'."
+logger = logging.getLogger(__name__)
+
+_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w.+-]*(/\w[\w.+-]*)*)?", re.ASCII)
 _TIMEOUT = 10  # Seconds for the Hub to say whether it has a model.
-
-Tensors = dict[str, Callable[[], np.ndarray]]
+_SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
+# The Hub converts a pickle in a pull request with this author and title.
+_CONVERSION = ("SFconvertbot", "Adding `safetensors` variant of this model")
 
 
 def could_be_id(name: str) -> bool:
-    """Whether `name` has the form `owner/model`, and is no path that exists."""
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)) and not Path(name).exists()
+    """Whether `name` is `owner/model` or `owner/model@revision`, and is no path that exists."""
+    return bool(_ID.fullmatch(name)) and not Path(name).exists()
+
+
+def open_folder(name: str) -> "Folder":
+    """The files of a local folder or of a Hub id."""
+    if (path := Path(name).expanduser()).is_dir():
+        return Folder(name, path)
+    if not could_be_id(name):
+        raise UserError(f"{name} is neither a folder nor a name like google-t5/t5-small.")
+    return HubFolder(name)
 
 
 class Folder:
-    """Fetches each file when it is first asked for, so a refused model's weights never are."""
+    """The files that `save_pretrained` writes."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._path = name, Path(name).expanduser()
-        self._is_local = self._path.is_dir()
-        if self._is_local:
-            return
-        if not could_be_id(name):
-            raise UserError(f"{name} is neither a folder nor a name like google-t5/t5-small.")
-        self._check_is_on_hub()
+    origin: str | None = None  # `ID@COMMIT`, for a model from the Hub.
+
+    def __init__(self, name: str, path: Path) -> None:
+        self._name, self._path = name, path
 
     def __str__(self) -> str:
         return self._name
 
     def find(self, name: str) -> Path | None:
-        if self._is_local:
-            return self._path / name if (self._path / name).is_file() else None
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-        try:
-            return Path(hf_hub_download(self._name, name))
-        except errors.RemoteEntryNotFoundError:
-            return None
-        except Exception as error:  # Its HTTP library has errors of its own.
-            if not isinstance(try_to_load_from_cache(self._name, name), str | None):
-                return None  # Offline, but the cache remembers that there is no such file.
-            raise UserError(
-                f"The {name} of {self._name} could not be fetched from the Hugging Face Hub "
-                f"({_reason(error)}). Try again, or download the model and give its folder."
-            ) from None
+        return self._path / name if (self._path / name).is_file() else None
 
     def file(self, name: str) -> Path:
         if (path := self.find(name)) is None:
-            raise UserError(f"{self._name} has no {name}.")
+            raise self.lacks(f"no {name}.")
         return path
+
+    def lacks(self, what: str) -> UserError:
+        return UserError(f"{self} has {what}")
 
     def json(self, name: str, optional: bool = False) -> dict[str, Any]:
         if optional and not self.find(name):
@@ -73,24 +69,24 @@ class Folder:
         return content
 
     def card(self) -> bytes:
-        """Its README.md. A model on the Hub that gives none is credited by its address."""
+        """Its README.md, which holds its credit and licence."""
         with contextlib.suppress(UserError):
-            if path := self.find("README.md"):
-                return path.read_bytes()
-        credit = (
-            f"Imported from https://huggingface.co/{self}, which has its authors and licence.\n"
-        )
-        return b"" if self._is_local else credit.encode()
+            return self.file("README.md").read_bytes()
+        return b""
 
-    def weights(self) -> "Weights":
-        readers = {"model.safetensors": _list_safetensors, "pytorch_model.bin": _list_pickles}
-        for name, list_tensors in readers.items():
-            if paths := self._weight_files(name):
-                return Weights(self._name, list_tensors(paths))
-        raise UserError(
-            f"{self._name} has neither model.safetensors nor pytorch_model.bin, whole or in parts. "
-            "Weights for TensorFlow, Flax or ONNX are not supported."
+    def weights(self) -> Weights:
+        if paths := self._weight_files(_SAFETENSORS) or self._converted_weight_files():
+            return Weights(self._name, tensors.from_safetensors(paths))
+        if self._has(_PICKLE) or self._has(f"{_PICKLE}.index.json"):
+            tensors.require_pytorch(self._name)  # Before a long download.
+            return Weights(self._name, tensors.from_pickles(self._weight_files(_PICKLE)))
+        raise self.lacks(
+            f"neither {_SAFETENSORS} nor {_PICKLE}, whole or in parts. Weights for TensorFlow, "
+            "Flax or ONNX are not supported."
         )
+
+    def _has(self, name: str) -> bool:
+        return self.find(name) is not None
 
     def _weight_files(self, name: str) -> list[Path]:
         """The file called `name`, or the parts that its index lists."""
@@ -106,115 +102,109 @@ class Folder:
             raise UserError(f"The {index} of {self} has no weight_map of files in its folder.")
         return [self.file(part) for part in sorted(set(parts.values()))]
 
-    def _check_is_on_hub(self) -> None:
-        """Asks once. A download would try for half a minute, and the name may be a typing error."""
-        import huggingface_hub as hub
+    def _converted_weight_files(self) -> list[Path]:
+        return []
 
+
+class HubFolder(Folder):
+    """One commit of a model on the Hub, and its folder in `huggingface_hub`'s cache.
+
+    Each file is fetched when it is first asked for, so a refused model's weights never are. If the
+    Hub does not answer, the files that were downloaded earlier are used.
+    """
+
+    def __init__(self, name: str) -> None:
+        import huggingface_hub
+
+        self._hub, self._name = huggingface_hub, name
+        self._id, _, revision = name.partition("@")
+        self._revision = revision or "main"
+        self._offline = ""  # Why the Hub cannot be used, if it cannot.
+        try:  # Ask once. A download would try for half a minute, and the name may be a typo.
+            url = self._hub.hf_hub_url(self._id, "config.json", revision=self._revision)
+            self._hub.get_hf_file_metadata(url, timeout=_TIMEOUT)
+        except Exception as error:  # Its HTTP library has errors of its own.
+            self._offline = _reason(error)
+        self._path = self._config_file().parent  # The cache names it after the commit.
+        self.origin = f"{self._id}@{self._path.name}"
+
+    def _config_file(self) -> Path:
+        if not self._offline:
+            return self._download("config.json")
+        with contextlib.suppress(ValueError):  # The Hub allows no such name.
+            path = self._hub.try_to_load_from_cache(
+                self._id, "config.json", revision=self._revision
+            )
+            if isinstance(path, str):
+                return Path(path)
+        raise UserError(
+            f"{self} is not a directory in {Path.cwd()}; check the path. If it is meant as a model "
+            f"on the Hugging Face Hub: {self._offline}."
+        )
+
+    def find(self, name: str) -> Path | None:
+        if not super().find(name) and self._has(name) and self._download(name) != self._path / name:
+            raise UserError(f"{self} changed on the Hub while it was being fetched. Try again.")
+        return super().find(name)
+
+    def lacks(self, what: str) -> UserError:
+        note = f" Only the files downloaded earlier were looked at, because {self._offline}."
+        return super().lacks(what + note if self._offline else what)
+
+    def card(self) -> bytes:
+        address = f"https://huggingface.co/{self._id}/tree/{self._path.name}"
+        credit = f"\n\nImported from {address}, which has its authors and licence.\n"
+        return (super().card().rstrip() + credit.encode()).lstrip()
+
+    def _has(self, name: str) -> bool:
+        if self._offline:
+            return (self._path / name).is_file()
+        return self._ask(self._hub.file_exists, name)
+
+    def _download(self, name: str) -> Path:
+        return Path(self._ask(self._hub.hf_hub_download, name))
+
+    def _ask(self, function: Any, name: str) -> Any:
         try:
-            if hub.try_to_load_from_cache(self._name, "config.json") is None:
-                url = hub.hf_hub_url(self._name, "config.json")
-                hub.get_hf_file_metadata(url, timeout=_TIMEOUT)
+            return function(self._id, name, revision=self._revision)
         except Exception as error:
             raise UserError(
-                f"{self._name} is not a directory in {Path.cwd()}; check the path. If it is meant "
-                f"as a model on the Hugging Face Hub: {_reason(error)}."
+                f"The {name} of {self} could not be fetched from the Hugging Face Hub: "
+                f"{_reason(error)}. Try again, or download the model and give its folder."
             ) from None
 
+    def _converted_weight_files(self) -> list[Path]:
+        if self._offline or not (revision := self._conversion()):
+            return []
+        logger.info(f"{self} has no {_SAFETENSORS}. Using the Hub's conversion, {revision}.")
+        return HubFolder(f"{self._id}@{revision}")._weight_files(_SAFETENSORS)
 
-class Weights:
-    """A checkpoint's tensors. Each is read when it is asked for, and none is kept."""
-
-    def __init__(self, source: str, tensors: Tensors) -> None:
-        self.source, self._tensors = source, tensors
-
-    @property
-    def names(self) -> list[str]:
-        return sorted(self._tensors)
-
-    def read(self, name: str) -> np.ndarray:
-        if name not in self._tensors:
-            raise UserError(f"The weights of {self.source} lack {name}.")
-        return self._tensors[name]()
-
-    def put(self, name: str, value: np.ndarray) -> None:
-        self._tensors[name] = lambda: value
-
-    def discard(self, names: Iterable[str]) -> None:
-        for name in list(names):
-            self._tensors.pop(name, None)
-
-    def merge_copies(self, names: Sequence[str]) -> None:
-        """Files hold any number of a tied matrix's copies. This keeps one, under the first name."""
-        if present := [name for name in names if name in self._tensors]:
-            if any(self.differ(present[0], name) for name in present[1:]):
-                raise UserError(f"{self.source} cannot be imported: its embeddings are not tied.")
-            kept = self._tensors[present[0]]
-            self.discard(present)
-            self._tensors[names[0]] = kept
-
-    def differ(self, one: str, other: str) -> bool:
-        """Whether there are both, and they are not equal."""
-        both = one in self._tensors and other in self._tensors
-        return both and not np.array_equal(self.read(one), self.read(other))
+    def _conversion(self) -> str | None:
+        """The pull request that converts this very commit. Anyone else's could hold anything."""
+        with contextlib.suppress(Exception):  # A mirror of the Hub may serve nothing but files.
+            for one in self._hub.get_repo_discussions(self._id, discussion_status="open"):
+                if one.is_pull_request and (one.author, one.title) == _CONVERSION:
+                    commits = self._hub.list_repo_commits(self._id, revision=one.git_reference)
+                    if commits[1].commit_id == self._path.name:
+                        return one.git_reference
+        return None
 
 
 def _reason(error: Exception) -> str:
     from huggingface_hub import errors
 
+    if isinstance(error, errors.LocalEntryNotFoundError):  # It only says that the cache lacks it.
+        error = error.__cause__ if isinstance(error.__cause__, Exception) else error
     status = getattr(getattr(error, "response", None), "status_code", None)
     if isinstance(error, errors.OfflineModeIsEnabled):
-        return "it has not been downloaded yet, and HF_HUB_OFFLINE is set"
+        return "HF_HUB_OFFLINE is set, so nothing can be downloaded"
     if isinstance(error, errors.GatedRepoError) or status == 403:
-        return "access to it is refused"
+        return "access is refused. For a gated model, accept its terms and run 'hf auth login'"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "it has no such branch, tag or commit"
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return "it lacks the files of a transformers model"
     if status in (401, 404):
-        return "there is no public model of that name"
-    detail = str(error.__cause__ or error).strip().partition("\n")[0]
-    return f"the Hub cannot be reached: {detail}"
-
-
-def _list_safetensors(paths: Sequence[Path]) -> Tensors:
-    import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
-    from safetensors import SafetensorError, safe_open
-
-    def use(path: Path, action: Callable[[Any], Any]) -> Any:
-        # An open file is mapped into memory, and whatever has been read stays there.
-        try:
-            with safe_open(path, "numpy") as file:
-                return action(file)
-        except (SafetensorError, TypeError, AttributeError) as error:
-            raise UserError(f"{path} cannot be read: {error}.{LFS}") from None
-
-    def read(path: Path, name: str) -> np.ndarray:
-        return use(path, lambda file: file.get_tensor(name))
-
-    return {
-        name: functools.partial(read, path, name)
-        for path in paths
-        for name in use(path, lambda file: file.keys())
-    }
-
-
-def _list_pickles(paths: Sequence[Path]) -> Tensors:
-    try:
-        import torch
-    except ImportError:
-        torch = None
-    # Before 2.10, a crafted file could run code even under `weights_only` (CVE-2026-24747).
-    if torch is None or tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < (2, 10):
-        raise UserError(
-            f"The weights are only in {paths[0].name}, which takes PyTorch 2.10 or newer to read "
-            "safely: pip install '.[pytorch]'"
-        )
-
-    @functools.lru_cache(1)  # A pickle can only be read whole.
-    def load(path: Path) -> dict[str, Any]:
-        try:
-            tensors = torch.load(path, map_location="cpu", weights_only=True)
-            return {name: tensor.detach() for name, tensor in tensors.items()}
-        except Exception:
-            raise UserError(f"{path} is damaged, or holds more than weights.{LFS}") from None
-
-    def read(path: Path, name: str) -> np.ndarray:
-        return load(path)[name].float().numpy()
-
-    return {name: functools.partial(read, path, name) for path in paths for name in load(path)}
+        return "there is no public model of that name. For a private one, run 'hf auth login'"
+    detail = str(error).strip().partition("\n")[0]
+    return f"the Hub cannot be reached ({detail})"

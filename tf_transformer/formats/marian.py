@@ -8,7 +8,8 @@ import numpy as np
 
 from tf_transformer.config import DecodingConfig, TransformerConfig
 from tf_transformer.errors import UserError
-from tf_transformer.formats import hub
+from tf_transformer.formats import generation, hub
+from tf_transformer.formats.tensors import LFS, Weights
 from tf_transformer.model_directory import Description, Languages
 from tf_transformer.text import languages
 from tf_transformer.text.paired_vocabulary import PairedVocabulary
@@ -26,19 +27,8 @@ _REQUIRED = {
     "normalize_embedding": (False, False),
     "add_final_layer_norm": (False, False),
 }
-_SEARCH_NOT_FOLLOWED = {
-    "begin_suppress_tokens": [],
-    "do_sample": False,
-    "early_stopping": False,
-    "encoder_no_repeat_ngram_size": 0,
-    "forced_bos_token_id": None,
-    "min_length": 0,
-    "min_new_tokens": 0,
-    "num_beam_groups": 1,
-    "repetition_penalty": 1.0,
-    "sequence_bias": [],
-    "suppress_tokens": [],
-}
+_TOKENIZER_OPTIONS = ("separate_vocabs", "legacy_behaviour")  # Neither is supported.
+GREEDY = DecodingConfig(beam_style="marian", beam_size=1, length_penalty=1.0)
 # Marian has no padding piece. Conversion added one, untrained, and its logit of zero can take most
 # of the probability. This bias takes it out before the softmax, in every engine and in training.
 _PADDING_BIAS = -1000.0
@@ -57,20 +47,25 @@ _PARTS = {
 _PROJECTIONS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
 
 
-def describe(folder: hub.Folder, settings: dict[str, Any]) -> Description:
+def describe(folder: hub.Folder, settings: dict[str, Any], wanted: Languages) -> Description:
     tokenizer = folder.json("tokenizer_config.json", optional=True)
     codes = Languages(*(_language(tokenizer.get(f"{side}_lang")) for side in ("source", "target")))
-    _check_supported(folder, settings, tokenizer)
+    check_supported(folder, settings, tokenizer)
     vocabulary = _vocabulary(folder, settings, codes)
-    config = TransformerConfig(
+    config = shape(settings, vocabulary).replace(positions="sines_then_cosines", output_bias=True)
+    decoding = generation.decoding(folder, settings, config, GREEDY)
+    return Description(config, vocabulary, codes, decoding)
+
+
+def shape(settings: dict[str, Any], vocabulary: PairedVocabulary) -> TransformerConfig:
+    """The settings that Marian and M2M-100 call by the same names."""
+    return TransformerConfig(
         vocab_size=settings["vocab_size"],
         num_encoder_layers=settings["encoder_layers"],
         num_decoder_layers=settings["decoder_layers"],
         d_model=settings["d_model"],
         d_ff=settings["encoder_ffn_dim"],
         num_heads=settings["encoder_attention_heads"],
-        positions="sines_then_cosines",
-        output_bias=True,
         dropout=settings.get("dropout", TransformerConfig.dropout),
         activation=_ACTIVATIONS[settings["activation_function"]],
         layer_norm_epsilon=1e-5,
@@ -79,11 +74,28 @@ def describe(folder: hub.Folder, settings: dict[str, Any]) -> Description:
         start_id=vocabulary.start_id,
         end_id=vocabulary.end_id,
     )
-    generation = settings | folder.json("generation_config.json", optional=True)
-    return Description(config, vocabulary, codes, _decoding(generation))
 
 
-def prepare(weights: hub.Weights, description: Description) -> Description:
+def special_ids(settings: dict[str, Any]) -> dict[str, int]:
+    ids = {
+        "pad_id": settings["pad_token_id"],
+        "start_id": settings["decoder_start_token_id"],
+        "end_id": settings["eos_token_id"],
+    }
+    TransformerConfig(vocab_size=settings["vocab_size"], **ids)  # It checks types and ranges.
+    return ids
+
+
+def prepare(weights: Weights, description: Description) -> Description:
+    merge_embeddings(weights)
+    config = description.config
+    bias = weights.read(_BIAS).ravel() if _BIAS in weights.names else np.zeros(config.vocab_size)
+    weights.put(_BIAS, np.where(np.arange(len(bias)) == config.pad_id, _PADDING_BIAS, bias))
+    return description
+
+
+def merge_embeddings(weights: Weights) -> None:
+    """Keeps one copy of the tied matrix, and none of the sinusoids, which are computed."""
     weights.merge_copies(_EMBEDDINGS)
     if weights.differ(_SHARED, _HEAD):  # Some releases of the converter left an untrained matrix.
         logger.warning(
@@ -92,12 +104,7 @@ def prepare(weights: hub.Weights, description: Description) -> Description:
         )
         weights.discard([_HEAD])
     weights.merge_copies([_SHARED, _HEAD])
-    # The sinusoids are computed, not read.
     weights.discard(name for name in weights.names if "embed_positions" in name)
-    config = description.config
-    bias = weights.read(_BIAS).ravel() if _BIAS in weights.names else np.zeros(config.vocab_size)
-    weights.put(_BIAS, np.where(np.arange(len(bias)) == config.pad_id, _PADDING_BIAS, bias))
-    return description
 
 
 def their_name(path: str, config: TransformerConfig) -> str:
@@ -117,15 +124,14 @@ def _language(code: object) -> str | None:
     return code if re.fullmatch("[a-z]{2}", code) else languages.known(code)
 
 
-def _check_supported(
+def check_supported(
     folder: hub.Folder, settings: dict[str, Any], tokenizer: dict[str, Any]
 ) -> None:
     found = {name: settings.get(name, default) for name, (_, default) in _REQUIRED.items()}
     refused = {name: value for name, value in found.items() if value != _REQUIRED[name][0]}
     if settings["activation_function"] not in _ACTIVATIONS:
         refused["activation_function"] = settings["activation_function"]
-    if tokenizer.get("separate_vocabs"):
-        refused["separate_vocabs"] = True
+    refused |= {name: True for name in _TOKENIZER_OPTIONS if tokenizer.get(name)}
     for name in ("vocab_size", "encoder_ffn_dim", "encoder_attention_heads"):
         other = "decoder_" + name.removeprefix("encoder_")
         if settings.get(other) not in (None, settings[name]):
@@ -137,12 +143,7 @@ def _check_supported(
 
 def _vocabulary(folder: hub.Folder, settings: dict[str, Any], codes: Languages) -> PairedVocabulary:
     ids, size = folder.json("vocab.json"), settings["vocab_size"]
-    special = {
-        "pad_id": settings["pad_token_id"],
-        "start_id": settings["decoder_start_token_id"],
-        "end_id": settings["eos_token_id"],
-    }
-    TransformerConfig(vocab_size=size, **special)  # It checks their types and ranges.
+    special = special_ids(settings)
     if len(ids) != size or set(map(str, ids.values())) != set(map(str, range(size))):
         raise UserError(f"The vocab.json of {folder} does not number {size:,} pieces from 0.")
     if "<unk>" not in ids:
@@ -156,7 +157,7 @@ def _vocabulary(folder: hub.Folder, settings: dict[str, Any], codes: Languages) 
         vocabulary = PairedVocabulary(*parts)
     except (RuntimeError, ValueError):
         raise UserError(
-            f"The source.spm or target.spm of {folder} is not a SentencePiece model.{hub.LFS}"
+            f"The source.spm or target.spm of {folder} is not a SentencePiece model.{LFS}"
         ) from None
     for side in ("source", "target"):
         frequent = vocabulary.side_pieces(target=side == "target")[:1000]
@@ -169,18 +170,3 @@ def _vocabulary(folder: hub.Folder, settings: dict[str, Any], codes: Languages) 
     if vocabulary.unknown_id in vocabulary.encode(_CURLY_QUOTES):
         return PairedVocabulary(*parts, moses=codes)
     return vocabulary
-
-
-def _decoding(generation: dict[str, Any]) -> DecodingConfig:
-    given = {name: value for name, value in generation.items() if value is not None}
-    others = [n for n, plain in _SEARCH_NOT_FOLLOWED.items() if given.get(n, plain) != plain]
-    if given.get("bad_words_ids", []) not in ([], [[given.get("pad_token_id")]]):
-        others.append("bad_words_ids")
-    if others:
-        logger.warning(f"The model's search does not follow its {', '.join(others)}.")
-    return DecodingConfig(
-        beam_style="marian",
-        beam_size=given.get("num_beams", 1),
-        length_penalty=given.get("length_penalty", 1.0),
-        no_repeat_ngram_size=given.get("no_repeat_ngram_size", 0),
-    )

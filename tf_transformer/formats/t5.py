@@ -1,4 +1,4 @@
-"""T5 and the models of its shape, such as FLAN-T5 and MADLAD-400, as `transformers` stores them."""
+"""T5 and the models of its shape, such as mT5, FLAN-T5 and MADLAD-400."""
 
 import base64
 import dataclasses
@@ -8,9 +8,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-from tf_transformer.config import TransformerConfig
+from tf_transformer.config import DecodingConfig, TransformerConfig
 from tf_transformer.errors import UserError
-from tf_transformer.formats import hub
+from tf_transformer.formats import generation, hub
+from tf_transformer.formats.tensors import LFS, Weights
 from tf_transformer.model_directory import Description, Languages
 from tf_transformer.text.prefixes import Prefixes
 from tf_transformer.text.vocabulary import UNKNOWN_MARK, Vocabulary
@@ -27,6 +28,8 @@ _DEFAULTS: dict[str, Any] = {
     "pad_token_id": 0,
     "eos_token_id": 1,
 }
+_MT5_DEFAULTS = {"feed_forward_proj": "gated-gelu", "scale_decoder_outputs": False}
+_SENTINELS = 100  # The tokens that `transformers` adds after the pieces of spiece.model.
 _ACTIVATIONS = {
     **{name: name for name in ("relu", "gelu", "swish")},
     **{"silu": "swish", "gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"},
@@ -43,8 +46,9 @@ _SUBLAYERS = {
 _Piece = ModelProto.SentencePiece
 
 
-def describe(folder: hub.Folder, settings: dict[str, Any]) -> Description:
-    settings = _DEFAULTS | {name: value for name, value in settings.items() if value is not None}
+def describe(folder: hub.Folder, settings: dict[str, Any], wanted: Languages) -> Description:
+    defaults = _DEFAULTS | (_MT5_DEFAULTS if settings["model_type"] == "mt5" else {})
+    settings = defaults | {name: value for name, value in settings.items() if value is not None}
     kind = settings["feed_forward_proj"]
     activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
     if (activation := settings.get("dense_act_fn", activation)) not in _ACTIVATIONS:
@@ -85,10 +89,11 @@ def describe(folder: hub.Folder, settings: dict[str, Any]) -> Description:
     vocabulary = _vocabulary(folder, config)
     source_lang, by_language = _prefixes(settings, vocabulary)
     vocabulary = vocabulary.with_prefixes(Prefixes(by_language))
-    return Description(config, vocabulary, Languages(source_lang))
+    decoding = generation.decoding(folder, settings, config, DecodingConfig())
+    return Description(config, vocabulary, Languages(source_lang), decoding)
 
 
-def prepare(weights: hub.Weights, description: Description) -> Description:
+def prepare(weights: Weights, description: Description) -> Description:
     weights.merge_copies(_EMBEDDINGS)
     weights.discard([_UNUSED])
     # transformers 5 calls every model tied, so only the weights tell.
@@ -140,26 +145,32 @@ def _vocabulary(folder: hub.Folder, config: TransformerConfig) -> Vocabulary:
     path = folder.find("spiece.model")
     tokenizer = folder.json("tokenizer.json", optional=True)
     if not path and not tokenizer:
-        raise UserError(f"{folder} has neither spiece.model nor tokenizer.json.")
+        raise folder.lacks("neither spiece.model nor tokenizer.json.")
     try:
         model = ModelProto.FromString(path.read_bytes()) if path else _from_json(tokenizer)
-        size, added = len(model.pieces), tokenizer.get("added_tokens", [])
-        words = [one["content"] for one in added if one["id"] >= size and not one["special"]]
-        for id in range(size, config.vocab_size):
-            model.pieces.add(piece=f"<unused_{id}>", type=_Piece.CONTROL)
-        model.trainer_spec.unk_surface = UNKNOWN_MARK
-        special_ids = {name: getattr(config, name) for name in ("pad_id", "start_id", "end_id")}
-        vocabulary = Vocabulary(model.SerializeToString(), special_ids)
+        size = len(model.pieces)
+        added = [one for one in tokenizer.get("added_tokens", []) if one["id"] >= size]
+        words = [one["content"] for one in added if not one["special"]]
+        Vocabulary(model.SerializeToString())  # SentencePiece checks it.
     except (DecodeError, RuntimeError, ValueError, KeyError, TypeError):
         raise UserError(
             f"The {path.name if path else 'tokenizer.json'} of {folder} is not a SentencePiece "
-            f"model.{hub.LFS}"
+            f"model.{LFS}"
         ) from None
     if words:
         raise UserError(f"{folder} has added tokens, such as {words[0]!r}, which is not supported.")
-    if size > config.vocab_size:
-        raise UserError(f"{folder} has {size:,} pieces, but vocab_size={config.vocab_size}.")
-    return vocabulary
+    # Checkpoints round their embeddings up, to a multiple of 128 or a little more.
+    spare = max(len(added), _SENTINELS) + max(128, config.vocab_size // 32)
+    if not size <= config.vocab_size <= size + spare:
+        raise UserError(
+            f"The tokeniser of {folder} has {size:,} pieces, but vocab_size={config.vocab_size}. "
+            "It is probably that of another model."
+        )
+    for id in range(size, config.vocab_size):
+        model.pieces.add(piece=f"<unused_{id}>", type=_Piece.CONTROL)
+    model.trainer_spec.unk_surface = UNKNOWN_MARK
+    special_ids = {name: getattr(config, name) for name in ("pad_id", "start_id", "end_id")}
+    return Vocabulary(model.SerializeToString(), special_ids)
 
 
 def _from_json(tokenizer: dict[str, Any]) -> ModelProto:

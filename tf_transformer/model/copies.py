@@ -9,6 +9,7 @@ import numpy as np
 from tf_transformer.backend import keras_internals, lora
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
+from tf_transformer.model import forced  # noqa: F401  Registers the class of NLLB-200 and M2M-100.
 from tf_transformer.model.transformer import Transformer
 from tf_transformer.model_directory import Subclass
 

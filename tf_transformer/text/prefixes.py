@@ -52,7 +52,7 @@ class Prefixes:
         best = [code for code in best if self.by_language[code] == self.default] or best
         if len(best) > 1:
             raise UserError(
-                f"The model has several variants of {wanted}. Choose one with --target_lang: "
+                f"The model has several variants of {wanted}. Choose one of "
                 f"{', '.join(sorted(best))}."
             )
         return best[0] if best else None
