@@ -9,6 +9,7 @@ import time
 
 import tf_transformer as tft  # isort: skip
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -26,21 +27,24 @@ def main() -> None:
     depth = {"num_encoder_layers": options.layers, "num_decoder_layers": options.layers}
     config = tft.TransformerConfig.base(vocab_size=1000, d_model=64, d_ff=256, **depth)
     ids = np.random.default_rng(0).integers(4, 1000, (4 * options.replicas, 24))
-    batch = tf.data.Dataset.from_tensors(((ids, ids), ids))
-
-    start = time.perf_counter()
+    batches = tf.data.Dataset.from_tensors(((ids, ids), ids)).repeat(6)
     with strategy.scope():
         model = tft.Transformer(config)
         model.compile(jit_compile=options.jit_compile, device_tokens=48)
     model.build_optimizer()
-    built = time.perf_counter()
-    model.fit(batch, verbose=0)
-    first = time.perf_counter()
-    model.fit(batch.repeat(5), verbose=0)
-    print(
-        f"Making the model: {built - start:.1f} s. First step: {first - built:.1f} s. "
-        f"Each later step: {(time.perf_counter() - first) / 5:.2f} s."
+
+    clocks = []
+
+    def note(batch: int = 0, logs: object = None) -> None:
+        clocks.append((time.perf_counter(), time.process_time()))
+
+    note()
+    model.fit(
+        batches, callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=note)], verbose=0
     )
+    first, *later = np.diff(clocks, axis=0)
+    for name, (wall, cpu) in (("First step", first), ("Later steps", np.median(later, 0))):
+        print(f"{name}: {wall:.2f} s, and {cpu:.2f} s of CPU time.")
 
 
 if __name__ == "__main__":

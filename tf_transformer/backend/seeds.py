@@ -32,10 +32,9 @@ class PassSeeds:
                 layer, ReadsPassSeeds
             ):
                 seed, draw = self.next_draw()
-                state = tf.random.stateless_uniform(
-                    [2], seed * [1, 2**12] + [0, draw], 0, 2**30, tf.int32
-                )
-                generator.state.assign(state)
+                # XLA reads only the low 32 bits of each number, so the high ones are folded in.
+                seed = (seed * [1, 2**12] + [0, draw]) % (2**31 - 1)
+                generator.state.assign(tf.random.stateless_uniform([2], seed, 0, 2**30, tf.int32))
 
 
 class ReadsPassSeeds:
