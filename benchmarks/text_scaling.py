@@ -2,8 +2,9 @@
 
     python benchmarks/text_scaling.py
 
-The engine copies its input, so all that is measured is reading, protecting, splitting, cutting,
-batching and joining. Each figure comes from a process of its own, and leaves out its start-up.
+The engine only changes the case of its input, so all that is measured is reading, protecting,
+splitting, cutting, batching and joining. Each figure comes from a process of its own, and leaves
+out its start-up.
 """
 
 import json
@@ -31,18 +32,20 @@ CASES = {
         "See https://example.com/{} 😀 or ask me@example.com now. ",
         LINE_LIMIT,
     ),
+    "entities": ("&nbsp;&#{};", LINE_LIMIT),
+    "open braces": ("{{n, plural, a {{{} ", LINE_LIMIT),
     "emoji between words": ("dog{} 😀 ", LINE_LIMIT),
     "dots, quotes and at signs": ('a.b.("{}@. ', LINE_LIMIT),
 }
 
 
-class CopyingEngine(Engine):
+class SwappingEngine(Engine):
     def __init__(self, vocabulary):
         self.vocabulary = vocabulary
         self.config = TransformerConfig.tiny(vocab_size=len(vocabulary))
 
     def translate(self, sentences, decoding):
-        return [[Hypothesis(sentence, -1.0, False)] for sentence in sentences]
+        return [[Hypothesis(sentence.swapcase(), -1.0, False)] for sentence in sentences]
 
     def score(self, sources, targets):
         return [-1.0] * len(sources)
@@ -50,7 +53,7 @@ class CopyingEngine(Engine):
 
 def measure(directory):
     """Runs the command in this process, and prints its seconds and megabytes."""
-    engine = CopyingEngine(Vocabulary.load(directory / "vocabulary.model"))
+    engine = SwappingEngine(Vocabulary.load(directory / "vocabulary.model"))
     formats.load = lambda *_, **__: engine
     run_command("translate", ["--model=copy", f"--input={os.devnull}"])
     start = time.process_time()
