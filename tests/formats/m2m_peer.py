@@ -18,6 +18,7 @@ from transformers import (
     M2M100Tokenizer,
     NllbTokenizer,
 )
+from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
 CUTTER = "sentencepiece.bpe.model"
 
@@ -49,7 +50,10 @@ def m2m_tokenizer(folder):
 
 
 def nllb_tokenizer(folder):
-    return NllbTokenizer.from_pretrained(folder, src_lang="eng_Latn", tgt_lang="deu_Latn")
+    tokenizer = NllbTokenizer.from_pretrained(folder, tgt_lang="deu_Latn")
+    tokenizer.add_tokens(FAIRSEQ_LANGUAGE_CODES, special_tokens=True)
+    tokenizer.src_lang = "eng_Latn"
+    return tokenizer
 
 
 def trained(tokenizer, vocab_size, steps):

@@ -4,12 +4,11 @@ import json
 import shutil
 import sys
 
-import huggingface_hub
 import pytest
 from formats import checkpoints
 from formats.checkpoints import edit, made_by_peer, weights_of
 from formats.stand_in_hub import StandInHub
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_api, hf_hub_download
 
 from tf_transformer import Translator, UserError, formats, interop
 from tf_transformer.cli import main
@@ -37,7 +36,7 @@ def hub(tmp_path, monkeypatch):
         }
         for name, value in settings.items():
             monkeypatch.setattr(constants, name, value)
-        monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", server.url)
+        monkeypatch.setattr(hf_api.api, "endpoint", server.url)
         yield server
 
 
@@ -126,7 +125,7 @@ def test_a_pickle_is_not_downloaded_but_the_hubs_conversion_of_that_commit_is(
 def test_a_sharded_model_that_was_downloaded_is_imported_offline(hub, tmp_path, monkeypatch, why):
     hub.publish(folder := made_by_peer("t5") / "pieces")
     # As `snapshot_download` does, which leaves no record of the files that a model lacks.
-    paths = [huggingface_hub.hf_hub_download("group/tiny", one.name) for one in folder.iterdir()]
+    paths = [hf_hub_download("group/tiny", one.name) for one in folder.iterdir()]
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", "OFFLINE" in why)
     hub.stop()
     interop.import_model("group/tiny", "whole", target_lang="de")

@@ -94,10 +94,11 @@ def test_old_logits_stay_and_the_new_rows_fit_the_corpus(vocabularies, changes):
 
 def test_a_subclass_keeps_its_class_its_own_weights_and_its_lora(vocabularies):
     class WithPrior(Transformer):
-        def __init__(self, config, **options):
-            super().__init__(config, **options)
-            self.prior = keras.layers.Dense(config.vocab_size, name="prior")
-            self.prior.build((None, 3))
+        def build(self, input_shape=None):
+            if not self.built:
+                self.prior = keras.layers.Dense(self.config.vocab_size, name="prior")
+                self.prior.build((None, 3))
+            super().build(input_shape)
 
     old, new = vocabularies["bpe"], vocabularies["bpe"].with_characters(NEW)
     model = WithPrior(small_model(vocab_size=len(old)).config)

@@ -20,6 +20,13 @@ _MODEL_CLASS = "tf_transformer>ForcedFirstPiece"
 _CUTTER = "sentencepiece.bpe.model"
 _POSITIONS = "positions"  # Our name for the table of sinusoids, which no checkpoint has.
 _LANGUAGE = re.compile(r"__([a-z]{2,3})__|([a-z]{3}_[A-Z][a-z]{3})")  # __de__ or deu_Latn.
+# Their pieces follow those of vocab.json in this order, which no file of a checkpoint need hold.
+_M2M_LANGUAGES = """
+    af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu
+    ha he hi hr ht hu hy id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg mk ml mn mr
+    ms my ne nl no ns oc or pa pl ps pt ro ru sd si sk sl so sq sr ss su sv sw ta th tl tn tr uk
+    ur uz vi wo xh yi yo zh zu
+"""
 
 
 def describe(folder: hub.Folder, settings: dict[str, Any], wanted: Languages) -> Description:
@@ -65,11 +72,10 @@ def _ids(folder: hub.Folder, tokenizer: dict[str, Any]) -> dict[str, int]:
         content = folder.json("tokenizer.json")
         added = {one["content"]: one["id"] for one in content["added_tokens"]}
         return content["model"]["vocab"] | added
+    if (codes := tokenizer.get("language_codes", "m2m100")) != "m2m100":
+        raise UserError(f"{folder} cannot be imported. Not supported: language_codes={codes}.")
     ids = folder.json("vocab.json")
-    lists = folder.json("special_tokens_map.json", optional=True) | tokenizer
-    named = lists.get("additional_special_tokens") or lists.get("extra_special_tokens", [])
-    tags = [one if isinstance(one, str) else one["content"] for one in named]
-    return ids | {tag: len(ids) + n for n, tag in enumerate(filter(_LANGUAGE.fullmatch, tags))}
+    return ids | {f"__{code}__": id for id, code in enumerate(_M2M_LANGUAGES.split(), len(ids))}
 
 
 def _choose(folder: hub.Folder, offered: dict[str, str], wanted: Languages) -> list[str]:
