@@ -10,21 +10,20 @@ import asyncio
 import collections
 import contextlib
 import json
+import logging
 import random
 import re
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from reporting import ROOT, print_header, print_machine, print_row
 
-from tf_transformer import Corpus, cli
+from tf_transformer import Corpus, Translator
 
 CLIENTS = (1, 8, 64)
 BAD = {
@@ -38,9 +37,9 @@ BAD = {
 
 
 @contextlib.contextmanager
-def server(flags: Sequence[str]) -> Iterator[int]:
+def server(model: str) -> Iterator[int]:
     """Yields the port."""
-    command = [sys.executable, str(ROOT / "tools/serve.py"), "--port=0", *flags]
+    command = [sys.executable, str(ROOT / "tools/serve.py"), "--port=0", f"--model={model}"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             said = ""
@@ -84,29 +83,22 @@ def metric(port: int, name: str) -> float:
         return float(re.search(rf"^{name} (.*)", response.read().decode(), re.MULTILINE)[1])
 
 
-def file_seconds(flags: Sequence[str], sentences: Sequence[str], output: Path) -> float:
-    """The time of `translate` in this process. Loading is included; the caller takes it off."""
-    (source := output.with_name("source.txt")).write_text("\n".join(sentences) + "\n", "utf-8")
-    start = time.perf_counter()
-    if cli.main(["translate", *flags, f"--input={source}", f"--output={output}"]):
-        sys.exit(1)
-    return time.perf_counter() - start
-
-
-def measure(flags: Sequence[str], sentences: Sequence[str], turns: int) -> None:
-    """The file and the 64 clients take turns, and each figure is the median of its turns."""
+def measure(model: str, sentences: Sequence[str], turns: int) -> None:
+    """The file and the clients take turns, and each figure is the median of its turns."""
     warm_up, sentences = sentences[:64], sentences[64:]
     file_speeds, runs = [], {clients: [] for clients in CLIENTS}
-    with tempfile.TemporaryDirectory() as scratch, server(flags) as port:
-        output = Path(scratch, "output.txt")
-        file_seconds(flags, warm_up[:1], output)
+    with server(model) as port:
+        translator = Translator.load(model)
+        translator.translate(warm_up)
+        translator.hypotheses(warm_up[:1], n_best=translator.engine.decoding.beam_size)
         asyncio.run(send_all(port, list(map(body, warm_up)), 64))
         for _ in range(turns):
-            loading = file_seconds(flags, ["Hi."], output)
-            file_speeds.append(len(sentences) / (file_seconds(flags, sentences, output) - loading))
-            expected = output.read_text("utf-8").split("\n")
+            # What the command does with a file, without its time to start.
+            start = time.perf_counter()
+            expected = translator.translate(sentences)
+            file_speeds.append(len(sentences) / (time.perf_counter() - start))
             for clients in CLIENTS:
-                count = len(sentences) if clients == 64 else max(100, len(sentences) // 8)
+                count = len(sentences) if clients == 64 else 100 * min(clients, 2)
                 start = time.perf_counter()
                 results = asyncio.run(send_all(port, list(map(body, sentences[:count])), clients))
                 speed = len(results) / (time.perf_counter() - start)
@@ -124,18 +116,16 @@ def measure(flags: Sequence[str], sentences: Sequence[str], turns: int) -> None:
     print_row("`translate` on a file", f"{statistics.median(file_speeds):.1f}", "", "", "", "")
 
 
-def soak(flags: Sequence[str], sentences: Sequence[str], count: int) -> None:
+def soak(model: str, sentences: Sequence[str], count: int) -> None:
     """Holds each answer to what `translate` gives. An int8 engine's may depend on its batch, so an
     answer counts as mixed up only if it is the translation of another sentence.
     """
-    with tempfile.TemporaryDirectory() as scratch:
-        file_seconds(flags, sentences, output := Path(scratch, "output.txt"))
-        translations = output.read_text("utf-8").split("\n")
-    expected, known = dict(zip(map(body, sentences), translations, strict=False)), set(translations)
+    translations = Translator.load(model).translate(sentences)
+    expected, known = dict(zip(map(body, sentences), translations, strict=True)), set(translations)
     generator, totals = random.Random(0), collections.Counter()
     columns = ("Bad", "Wrong status", "Other wording", "Mixed up")
     print_header("Requests", *columns, "Server's memory")
-    with server(flags) as port:
+    with server(model) as port:
         for done in range(step := count // 5, count + 1, step):
             bodies = generator.choices(list(BAD), k=step // 10)
             bodies += generator.choices(list(expected), k=step - len(bodies))
@@ -151,21 +141,21 @@ def soak(flags: Sequence[str], sentences: Sequence[str], count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to the commands.")
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=str(ROOT / "saved_models/tatoeba-en-de"))
     parser.add_argument("--data", default="multi30k:validation", help="English to German.")
     parser.add_argument("--sentences", type=int, default=950)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--soak", type=int, metavar="REQUESTS")
-    arguments, flags = parser.parse_known_args()
-    flags.append(f"--model={arguments.model}")
+    arguments = parser.parse_args()
     distinct = dict.fromkeys(source for source, _ in Corpus.load(arguments.data))
     sentences = list(distinct)[: 64 + arguments.sentences]
+    logging.getLogger("tf_transformer").setLevel(logging.ERROR)
     print_machine()
     if arguments.soak:
-        soak(flags, sentences, arguments.soak)
+        soak(arguments.model, sentences, arguments.soak)
     else:
-        measure(flags, sentences, arguments.turns)
+        measure(arguments.model, sentences, arguments.turns)
 
 
 if __name__ == "__main__":

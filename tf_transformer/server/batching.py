@@ -110,8 +110,12 @@ class Batcher:
                 return batches.scoring_memory(self.engine.config, length)
             return batches.search_memory(self.engine.config, decoding, length)
 
-        groups = batches.batches(lengths, self._batch_size, memory)
-        chosen = next((group for group in groups if 0 in group), [])
+        # A batch is filled from its longest sentence down. Those too long to share one with the
+        # first in rank are left for later, so that it does not run in a small batch of leftovers.
+        while chosen := next(batches.batches(lengths, self._batch_size, memory), []):
+            if 0 in chosen:
+                break
+            del lengths[chosen[0]]
         self._waiting = [item for place, item in enumerate(queue) if place not in chosen]
         return [queue[place] for place in chosen]
 
