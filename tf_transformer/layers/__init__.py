@@ -6,6 +6,7 @@ Section 3 of the paper, in its order:
     3.1    a layer of each stack                    encoder.py, decoder.py
     3.2.1  softmax(Q Kᵀ / sqrt(d_k)) V              attention.py, `attend`
     3.2.2  Concat(head_1, ..., head_h) Wᴼ           attention.py, `MultiHeadAttention.call`
+    3.2.3  the three uses of attention              encoder.py, decoder.py, in `call`
     3.2.3  no attention to later positions          masks.py, `as_matrix`
     3.3    max(0, x W₁ + b₁) W₂ + b₂                feed_forward.py, `FeedForward.call`
     3.4    embeddings, shared with the output       embedding.py, `PositionalEmbedding`

@@ -30,6 +30,7 @@ def attend(
 ) -> Tensor:
     """Attention(Q, K, V) = softmax(Q Kᵀ / sqrt(d_k)) V (Equation 1).
 
+    Where `mask` is False, the score counts as minus infinity, so its weight is 0 (section 3.2.3).
     The defaults are the paper's. A variant passes its own version of one or both products.
     """
     scores = score(query, key)
@@ -121,10 +122,10 @@ class MultiHeadAttention(backend.WatchableLayer):
             dense.build((None, None, width))
             return dense
 
-        keys, values = self.num_kv_heads * self.d_k, self.num_kv_heads * self.d_v
+        key_width, value_width = self.num_kv_heads * self.d_k, self.num_kv_heads * self.d_v
         self.query_dense = projection("query", d_model, self.num_heads * self.d_k)
-        self.key_dense = projection("key", (key_shape or value_shape)[-1], keys)
-        self.value_dense = projection("value", value_shape[-1], values)
+        self.key_dense = projection("key", (key_shape or value_shape)[-1], key_width)
+        self.value_dense = projection("value", value_shape[-1], value_width)
         self.output_dense = projection("output", self.num_heads * self.d_v, d_model)
         self.score_vector = None
         if self.attention == "additive":
@@ -135,7 +136,10 @@ class MultiHeadAttention(backend.WatchableLayer):
             )
 
     def project(self, value: Tensor, key: Tensor | None = None) -> KeyValue:
-        """K Wᴷ and V Wⱽ, split into heads. Decoding computes the encoder's only once."""
+        """K Wᴷ and V Wⱽ, split into heads.
+
+        Decoding projects the encoder's output once and reuses it at every step.
+        """
         return KeyValue(
             self._split_heads(self.key_dense(value if key is None else key), self.d_k),
             self._split_heads(self.value_dense(value), self.d_v),
@@ -179,20 +183,28 @@ class MultiHeadAttention(backend.WatchableLayer):
             query, key = rotate_query_and_key(query, projected.key, positions, cache)
             projected = KeyValue(key, projected.value)
 
-        score = scoring.choose(self.attention, self.score_vector) or scaled_dot_product
-        operands = Operands(query, projected.key, projected.value, None, score, ops.matmul)
+        if self.attention == "scaled_dot_product":
+            score: Product = scaled_dot_product
+        else:
+            score = scoring.choose(self.attention, self.score_vector)
+        plain = Operands(
+            query, projected.key, projected.value, mask=None, score=score, weighted_sum=ops.matmul
+        )
         options = variants.Options(
             attention_mask, use_causal_mask, cache, self.num_kv_heads, self.window, relative_bias
         )
-        compiles = self.jit_compile or backend.current_pass().compile_attention
-        heads = (_compiled_attend if compiles else attend)(*variants.apply(operands, options))
+        operands = variants.apply(plain, options)  # For the paper's model, this only adds the mask.
+        if self.jit_compile or backend.current_pass().compile_attention:
+            heads = _compiled_attend(*operands)
+        else:
+            heads = attend(*operands)
         output = self.output_dense(self._concatenate_heads(heads))
 
         results = [output]
         if cache is not None:
             results.append(projected)
         if return_attention_scores:
-            full = variants.apply(operands, options, in_blocks=False)
+            full = variants.apply(plain, options, in_blocks=False)
             results.append(backend.softmax(full.score(full.query, full.key), full.mask))
         return results[0] if len(results) == 1 else tuple(results)
 

@@ -17,7 +17,7 @@ class Dense(backend.WatchableLayer, keras.layers.Dense):
         return backend.linear(inputs, self.kernel, self.bias, activation)
 
     def load_own_variables(self, store: Any) -> None:
-        """Keras merges LoRA on saving and loads both factors as zeros, which would never learn."""
+        """Keeps LoRA's A matrix. Keras would zero A and B, and then neither gets a gradient."""
         first = self.lora_kernel_a.numpy() if self.lora_enabled else None
         super().load_own_variables(store)
         if first is not None:

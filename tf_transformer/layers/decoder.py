@@ -43,19 +43,20 @@ class DecoderLayer(ResidualLayer):
         """
         if attention_mask is None and cache is None:
             attention_mask = backend.mask_of(x)
-        new = None
+        new_key_value = None
 
         def attend_to_itself(x: Tensor) -> Tensor:
-            nonlocal new
-            output = self.self_attention(
+            nonlocal new_key_value
+            result = self.self_attention(
                 x,
                 attention_mask=attention_mask,
                 use_causal_mask=use_causal_mask,
                 cache=cache,
                 **given(positions=positions, relative_bias=relative_bias),
             )
-            if cache is not None:
-                output, new = output
+            if cache is None:
+                return result
+            output, new_key_value = result
             return output
 
         def attend_to_memory(x: Tensor) -> Tensor:
@@ -64,7 +65,7 @@ class DecoderLayer(ResidualLayer):
         x = self.add_and_norm(x, attend_to_itself, self.self_attention_norm, training)
         x = self.add_and_norm(x, attend_to_memory, self.cross_attention_norm, training)
         x = self.add_and_norm(x, self.feed_forward, self.feed_forward_norm, training)
-        return x if cache is None else (x, new)
+        return x if cache is None else (x, new_key_value)
 
     def compute_output_shape(self, x_shape: Shape, memory_shape: Shape) -> Shape:
         return x_shape

@@ -22,11 +22,14 @@ def sinusoids(positions: Tensor, d_model: int, interleaved: bool = True) -> Tens
 
     Unless they are `interleaved`, all sines come before all cosines.
     """
-    dimension = np.arange(d_model) if interleaved else np.r_[0:d_model:2, 1:d_model:2]
-    frequency = 10000.0 ** (-2 * (dimension // 2) / d_model)
-    phase = dimension % 2 * np.pi / 2  # cos(x) = sin(x + π/2)
-    positions = ops.expand_dims(ops.cast(positions, "float32"), -1)
-    return ops.sin(positions * frequency.astype("float32") + phase.astype("float32"))
+    dimension = np.arange(d_model)
+    if not interleaved:
+        dimension = np.concatenate([dimension[0::2], dimension[1::2]])
+    i, is_cosine = dimension // 2, dimension % 2
+    frequency = 10000.0 ** (-2 * i / d_model)
+    angle = ops.expand_dims(ops.cast(positions, "float32"), -1) * frequency.astype("float32")
+    # cos(angle) = sin(angle + π/2), so a single op gives both the sines and the cosines.
+    return ops.sin(angle + (is_cosine * np.pi / 2).astype("float32"))
 
 
 @keras.saving.register_keras_serializable("tf_transformer")
@@ -75,7 +78,8 @@ class PositionalEmbedding(keras.layers.Layer):
             initializer = keras.initializers.RandomNormal(stddev=stddev) if stddev else "zeros"
             return self.add_weight(shape=shape, initializer=initializer, autocast=False, name=name)
 
-        # Scaled embeddings and logits start with a variance of 1, or at most 1 if tied.
+        # Initialise so that scaled embeddings and logits each have variance 1. A shared matrix
+        # takes the smaller of the two standard deviations.
         matrix = (self.vocab_size, self.d_model)
         logits_stddev = self.d_model**-0.5 / self.logit_scale
         stddev = min(1 / self.scale, logits_stddev) if self.tie_output else 1 / self.scale

@@ -17,7 +17,9 @@ class Segments(NamedTuple):
 Mask = Tensor  # [batch, keys], [batch, queries, keys], or `Segments`.
 
 
-def as_matrix(mask: Mask | None, queries: Tensor, keys: Tensor, causal: bool) -> Tensor | None:
+def as_matrix(
+    mask: Mask | None, num_queries: Tensor, num_keys: Tensor, causal: bool
+) -> Tensor | None:
     """The mask as [batch, queries, keys], where any axis may have length 1.
 
     `causal` also hides later positions, as the decoder's self-attention must (section 3.2.3).
@@ -30,8 +32,8 @@ def as_matrix(mask: Mask | None, queries: Tensor, keys: Tensor, causal: bool) ->
     if not causal:
         return mask
     # The queries are the last positions, and none sees a later one.
-    position = ops.reshape(ops.arange(keys - queries, keys, dtype="int32"), (1, -1, 1))
-    not_later = ops.reshape(ops.arange(keys, dtype="int32"), (1, 1, -1)) <= position
+    position = ops.reshape(ops.arange(num_keys - num_queries, num_keys, dtype="int32"), (1, -1, 1))
+    not_later = ops.reshape(ops.arange(num_keys, dtype="int32"), (1, 1, -1)) <= position
     return not_later if mask is None else ops.logical_and(mask, not_later)
 
 

@@ -10,7 +10,7 @@ from tf_transformer.layers.feed_forward import FeedForward, GatedFeedForward
 
 
 def given(**arguments: Any) -> dict[str, Any]:
-    """The arguments that are not None, so that a subclass need not accept those of a variant."""
+    """Drops arguments that are None, so a subclass's `call` need not accept unused options."""
     return {name: value for name, value in arguments.items() if value is not None}
 
 

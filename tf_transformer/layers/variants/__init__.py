@@ -1,11 +1,13 @@
-"""Variants of attention. None of them changes Equation 1; each changes what goes into it.
+"""Variants of attention. Each runs through `attend`, replacing its inputs or its two products.
 
-cache.py     keys and values of earlier steps, for decoding
-groups.py    heads that share their keys and values
-window.py    attention to nearby positions only
-relative.py  a learned bias for each distance
-rotary.py    queries and keys rotated by their positions
-scoring.py   unscaled and additive scores
+There is one file for each:
+
+    cache.py     keys and values of earlier steps, for decoding
+    groups.py    heads that share their keys and values
+    window.py    attention to nearby positions only
+    relative.py  a learned bias for each distance
+    rotary.py    queries and keys rotated by their positions
+    scoring.py   unscaled and additive scores
 """
 
 from typing import Any, NamedTuple
@@ -44,27 +46,29 @@ def apply(operands: Operands, options: Options, in_blocks: bool = True) -> Opera
 
 
 def _over_all_keys(operands: Operands, options: Options) -> Operands:
-    queries, keys = ops.shape(operands.query)[2], ops.shape(operands.key)[2]
+    num_queries, num_keys = ops.shape(operands.query)[2], ops.shape(operands.key)[2]
     if options.window:
-        mask = window.as_matrix(options.mask, queries, options.window, options.causal)
+        mask = window.as_matrix(options.mask, num_queries, options.window, options.causal)
     else:
-        mask = masks.as_matrix(options.mask, queries, keys, options.causal)
+        mask = masks.as_matrix(options.mask, num_queries, num_keys, options.causal)
     operands = groups.share(operands, options.kv_heads)
     if options.relative_bias is not None:
-        offsets = relative.offsets_between(queries, keys)
+        offsets = relative.offsets_between(num_queries, num_keys)
         operands = relative.add_bias(operands, options.relative_bias, offsets)
     return _masked(operands, mask)
 
 
 def _with_cache(operands: Operands, options: Options) -> Operands:
-    queries = ops.shape(operands.query)[2]
-    keys = ops.shape(options.cache[0])[2] + ops.shape(operands.key)[2]
-    mask = masks.as_matrix(options.mask, queries, keys, options.causal or bool(options.window))
+    num_queries = ops.shape(operands.query)[2]
+    num_keys = ops.shape(options.cache[0])[2] + ops.shape(operands.key)[2]
+    mask = masks.as_matrix(
+        options.mask, num_queries, num_keys, options.causal or bool(options.window)
+    )
     if options.window:
         mask = ops.logical_and(mask, cache.offsets(mask) >= -options.window)
     operands = groups.share(cache.prepend(operands, options.cache), options.kv_heads)
     if options.relative_bias is not None:
-        offsets = cache.offsets(masks.as_matrix(options.mask, queries, keys, causal=True))
+        offsets = cache.offsets(masks.as_matrix(options.mask, num_queries, num_keys, causal=True))
         operands = relative.add_bias(operands, options.relative_bias, offsets)
     return _masked(operands, mask)
 
@@ -73,8 +77,8 @@ def _in_blocks(operands: Operands, options: Options, radius: int) -> Operands:
     operands = groups.share(operands, options.kv_heads)
     operands, mask = window.in_blocks(operands, options.mask, radius, options.causal)
     if options.relative_bias is not None:
-        size, keys = ops.shape(operands.query)[-2], ops.shape(operands.key)[-2]
-        offsets = ops.expand_dims(relative.offsets_between(size, keys, first_key=-size), 1)
+        size, num_keys = ops.shape(operands.query)[-2], ops.shape(operands.key)[-2]
+        offsets = ops.expand_dims(relative.offsets_between(size, num_keys, first_key=-size), 1)
         operands = relative.add_bias(operands, options.relative_bias, offsets)
     return _masked(operands, mask)
 

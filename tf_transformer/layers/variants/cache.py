@@ -27,7 +27,8 @@ def prepend(operands: Operands, cache: Sequence[Tensor]) -> Operands:
 def offsets(mask: Tensor) -> Tensor:
     """Each key's position minus its query's, as [batch, queries, keys].
 
-    A beam's hypotheses share one cache, so only the entries that `mask` allows count as positions.
+    In beam search the cache holds the tokens of every hypothesis. `mask` selects those of the
+    query's own hypothesis, and distances count only those.
     """
     allowed = ops.cast(mask, "float32")
     return ops.cumsum(allowed, axis=2) - ops.sum(allowed, -1, keepdims=True)

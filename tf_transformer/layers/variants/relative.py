@@ -1,6 +1,7 @@
 """Relative positions (Raffel et al., 2020), which replace the sinusoids added to embeddings.
 
-Scores then depend on distances alone, so a row of several sentences needs nothing but its mask.
+Scores then depend only on distances, so sentences that are packed into one row need not restart
+their positions at 0.
 """
 
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ class RelativePositions(keras.layers.Layer):
         self.causal = causal
 
     def build(self, input_shape: Shape | None = None) -> None:
-        # It starts as large as the scores, since nothing else tells positions apart.
+        # Initialise the bias at the scores' scale, since it is the only signal of position.
         initializer = keras.initializers.RandomNormal(stddev=1.0)
         # Muon and weight decay skip weights that are named "embeddings".
         self.bias = self.add_weight(
@@ -62,11 +63,11 @@ def add_bias(operands: Operands, by_offset: Tensor, offsets: Tensor) -> Operands
     return operands._replace(score=_Biased(operands.score, bias))
 
 
-def offsets_between(queries: Tensor, keys: Tensor, first_key: Tensor = 0) -> Tensor:
+def offsets_between(num_queries: Tensor, num_keys: Tensor, first_key: Tensor = 0) -> Tensor:
     """[1, queries, keys], for keys that start `first_key` positions after the queries do."""
     # In floats, because GPUs subtract int32 on the host.
     query, key, first = (
-        ops.cast(n, "float32") for n in (ops.arange(queries), ops.arange(keys), first_key)
+        ops.cast(n, "float32") for n in (ops.arange(num_queries), ops.arange(num_keys), first_key)
     )
     return ops.reshape(key + first, (1, 1, -1)) - ops.reshape(query, (1, -1, 1))
 

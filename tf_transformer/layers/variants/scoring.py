@@ -31,8 +31,6 @@ class Additive(NamedTuple):
         return ops.sum(hidden * vector, -1)
 
 
-def choose(kind: str, vector: Tensor | None) -> Product | None:
-    """The score of this kind, or None for the paper's own."""
-    if kind == "additive":
-        return Additive(vector)
-    return dot_product if kind == "dot_product" else None
+def choose(kind: str, vector: Tensor | None) -> Product:
+    """The score function for "additive" or "dot_product"."""
+    return Additive(vector) if kind == "additive" else dot_product

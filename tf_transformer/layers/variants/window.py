@@ -78,8 +78,10 @@ def _allowed(
     if isinstance(mask, Segments):
         given = ops.equal(ops.take(mask.queries, queries, 1), ops.take(mask.keys, keys, 1))
     else:
+        flat_index = keys
         if len(mask.shape) == 3:
-            keys += ops.minimum(queries, ops.shape(mask)[1] - 1) * length
+            row = ops.minimum(queries, ops.shape(mask)[1] - 1)  # A single row serves every query.
+            flat_index = row * length + keys
             mask = ops.reshape(mask, (ops.shape(mask)[0], ops.shape(mask)[1] * length))
-        given = ops.cast(ops.take(mask, keys, 1), "bool")
+        given = ops.cast(ops.take(mask, flat_index, 1), "bool")
     return ops.logical_and(allowed, given)
