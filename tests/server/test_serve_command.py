@@ -59,7 +59,7 @@ def test_the_manuals_commands_get_what_translate_gives(real_model):
     """Each `curl` of the manual runs, and each answer that the manual shows is the real one."""
     manual = (ROOT / "docs/serving.md").read_text("utf-8")
     examples = re.findall(r"```sh\n(curl .*?)```\n(?:\n```json\n(.*?)```)?", manual, re.DOTALL)
-    texts = ["Hello {name}, I was born in 1987.", "It rains. We stay in.", "Where is the station?"]
+    texts = ["Hello {name}! I was born in 1987.", "It rains. We stay in.", "Where is the station?"]
     expected = Translator.load(real_model).translate(texts)
     with command(f"--model={real_model}") as server:
         client = LibreTranslateAPI(server.url)
