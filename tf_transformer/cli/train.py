@@ -4,6 +4,7 @@ Recipes: --flagfile=demo.flags, multi30k.flags, multi30k-long.flags, multi30k-ro
 tatoeba.flags, base.flags, big.flags, finetune.flags or cmudict.flags.
 """
 
+import gc
 import json
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,8 @@ def define_flags(flags: Flags) -> None:
 def run(flags: Flags) -> None:
     if flags.json and not flags.dry_run:
         raise UserError("--json goes with --dry_run. A run writes its own to result.json.")
+    # Traced graphs are millions of objects, which Python's collector would walk again and again.
+    gc.set_threshold(200_000, 20, 100)
     clock = stopwatch.Stopwatch()
     plan = make_plan(flags)
     if flags.dry_run:

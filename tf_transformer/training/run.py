@@ -17,7 +17,7 @@ from tf_transformer.data.dataset import on_devices
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
 from tf_transformer.errors import UserError
-from tf_transformer.model import Transformer, copies, float16, growing, storage
+from tf_transformer.model import Transformer, copies, float16, storage
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.text.pairs import Pair
 from tf_transformer.text.vocabulary import Vocabulary
@@ -105,7 +105,7 @@ def new_model(
     policy = precision if precision == "float32" else f"mixed_{precision}"
     start = storage.load_model(plan.init_from)[0] if plan.init_from else None
     if start and plan.vocabulary and start.config.vocab_size < len(plan.vocabulary):
-        start = growing.grow(start, plan.vocabulary, pairs)
+        start = start.with_vocabulary(plan.vocabulary, pairs)
     keras.utils.set_random_seed(config.seed)
     with strategy.scope():
         model = copies.new_model(plan.model, plan.subclass, policy)

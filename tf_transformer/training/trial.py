@@ -15,7 +15,7 @@ from tf_transformer.model import Transformer
 from tf_transformer.training import checkpoints
 from tf_transformer.training.chief import Chief
 from tf_transformer.training.cluster import Cluster
-from tf_transformer.translation.batches import BATCH_SIZE
+from tf_transformer.training.validation import BATCH_SIZE
 
 logger = logging.getLogger(__name__)
 

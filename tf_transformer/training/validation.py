@@ -22,6 +22,7 @@ from tf_transformer.translation.job import Job
 
 logger = logging.getLogger(__name__)
 
+BATCH_SIZE = 256  # Sentences. Larger batches need fewer ops, and `Job` bounds their memory.
 _SETTINGS = ("config", "languages", "decoding")
 
 
@@ -56,7 +57,9 @@ class Outputs(NamedTuple):
 
 def translate_bare(engine: Engine, pairs: Sequence[Pair], **decoding_options: Any) -> list[str]:
     """The model's own translations of the sources: whole lines, no protection and no warnings."""
-    job = Job(engine, decoding_options, split_sentences=False, protect=False, quiet=True)
+    job = Job(
+        engine, decoding_options, BATCH_SIZE, split_sentences=False, protect=False, quiet=True
+    )
     return [found[0].text for found in job.translate([source for source, _ in pairs])]
 
 
