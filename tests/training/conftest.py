@@ -10,6 +10,7 @@ from once import once
 
 from tf_transformer import interop
 from tf_transformer.formats import layout
+from tf_transformer.model_directory import WEIGHTS, sha256
 from tf_transformer.training import checkpoints, chief, reporting, run, stopwatch, validation
 from tf_transformer.training.schedule import RunSchedule
 from tf_transformer.training.supervisor import Supervisor
@@ -27,10 +28,10 @@ def shared_graphs():
     models, engines, new_engine = {}, {}, validation.ModelEngine
 
     def shared_model(plan, *arguments):
-        if plan.init_from:
-            return NEW_MODEL(plan, *arguments)
         settings = plan.training.to_dict() | dict.fromkeys(NOT_IN_THE_GRAPH)
-        key = repr((plan.model, settings | {"train_minutes": bool(settings["train_minutes"])}))
+        settings["train_minutes"] = bool(settings["train_minutes"])
+        settings["device_tokens"] = min(settings["device_tokens"] or 4096, 4096)  # Whole updates.
+        key = repr((plan.model, settings, plan.init_from and sha256(plan.init_from / WEIGHTS)))
         if key not in models:
             model, rate = NEW_MODEL(plan, *arguments)
             models[key] = model, rate, checkpoints.snapshot(model)
@@ -59,24 +60,8 @@ def own_model(monkeypatch):
     monkeypatch.setattr(run, "new_model", NEW_MODEL)
 
 
-@pytest.fixture(scope="session")
-def unbroken():
-    """Six steps with dropout, over two epochs, with a real export."""
-
-    def make(directory):
-        assert runs.train(directory) == 0
-
-    return once("unbroken-run", make)
-
-
-@pytest.fixture
-def copy(unbroken, tmp_path):
-    return shutil.copytree(unbroken, tmp_path / "run")
-
-
-@pytest.fixture
-def exports(monkeypatch):
-    """Records exports instead of making them, and draws no curves, where neither is tested."""
+def skip_exports(monkeypatch):
+    """Records exports instead of making them, and draws no curves."""
     made = []
 
     def export(engine, format, output):
@@ -90,6 +75,34 @@ def exports(monkeypatch):
     monkeypatch.setattr(interop, "export", export)
     monkeypatch.setattr(reporting, "plot_curves", lambda records, path: path.touch())
     return made
+
+
+@pytest.fixture
+def exports(monkeypatch):
+    return skip_exports(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def finished_run():
+    """Gives the run of a name and some flags, which is trained once for all tests."""
+
+    def make(directory, flags):
+        with pytest.MonkeyPatch.context() as patch:
+            skip_exports(patch)
+            assert runs.train(directory, *flags) == 0
+
+    return lambda name, *flags: once(f"run-{name}", lambda directory: make(directory, flags))
+
+
+@pytest.fixture(scope="session")
+def unbroken(finished_run):
+    """Six steps with dropout, over two epochs."""
+    return finished_run("unbroken")
+
+
+@pytest.fixture
+def copy(unbroken, tmp_path):
+    return shutil.copytree(unbroken, tmp_path / "run")
 
 
 @pytest.fixture

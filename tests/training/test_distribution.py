@@ -46,10 +46,8 @@ def outputs(workers, status=0):
 
 
 @pytest.fixture(scope="module")
-def single(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("single")
-    assert runs.train(directory, *FLAGS) == 0
-    return directory
+def single(finished_run):
+    return finished_run("without-dropout", *FLAGS)
 
 
 def assert_same_updates(directory, single, replicas):
@@ -127,6 +125,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.release
 def test_a_users_own_fit_on_two_workers(tmp_path):
     with two_workers(lambda n: [sys.executable, "-c", OWN_FIT, tmp_path / f"{n}.npy"]) as workers:
         outputs(workers)

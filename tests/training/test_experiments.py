@@ -31,6 +31,15 @@ def step(run, number):
     return run / "checkpoints" / f"step-{number:08d}.npz"
 
 
+def test_a_run_writes_its_whole_directory(run):
+    names = {"checkpoints", "logs", "metrics.jsonl", "model", "result.json", "train.flags"}
+    assert names <= {path.name for path in run.iterdir()}
+    assert (run / "saved_model/1/saved_model.pb").is_file()
+    assert (run / "curves.png").read_bytes().startswith(b"\x89PNG")
+    whole, *parts = runs.result(run)["time"].values()
+    assert min(parts) > 0 and sum(parts) == pytest.approx(whole, abs=0.01)
+
+
 def test_each_direction_is_reported(run):
     last, result = runs.metrics(run)[-1], json.loads((run / "result.json").read_text())
     assert last["bleu"] == pytest.approx((last["bleu_en-de"] + last["bleu_de-en"]) / 2)

@@ -1,6 +1,7 @@
 """Whatever stops a run, the same command goes on as if nothing had happened."""
 
 import errno
+import json
 import os
 import shutil
 import signal
@@ -10,10 +11,10 @@ import numpy as np
 import pytest
 import runs
 import tensorflow as tf
-from commands import environment, tool
+from commands import ROOT, environment, tool
 from runs import assert_same, before_step
 
-from tf_transformer import Vocabulary
+from tf_transformer import Corpus, Vocabulary
 from tf_transformer.cli import main
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model_directory import Description
@@ -21,18 +22,7 @@ from tf_transformer.model_directory import Description
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("exports")]
 
 
-def test_a_run_writes_the_directory_of_the_contract(unbroken):
-    names = {
-        "model",
-        "saved_model",
-        "checkpoints",
-        "logs",
-        "train.flags",
-        "curves.png",
-        "metrics.jsonl",
-    }
-    assert names <= {path.name for path in unbroken.iterdir()}
-    assert (unbroken / "saved_model/1/saved_model.pb").is_file()
+def test_a_run_writes_its_metrics_and_keeps_its_last_checkpoints(unbroken):
     assert b"tokens_per_second" in b"".join(runs.tree(unbroken / "logs").values())
     records = runs.metrics(unbroken)
     assert [record["step"] for record in records] == [1, 2, 3, 4, 5, 6]
@@ -171,6 +161,43 @@ def test_a_changed_run_is_refused_and_untouched(copy, flag, words, capsys):
     assert runs.train(copy, flag.format(other)) == 1
     assert words in capsys.readouterr().err
     assert runs.tree(copy) == before
+
+
+def test_a_released_run_keeps_its_device_tokens_its_seconds_and_its_mean(tmp_path, capsys):
+    """It was made with --device_tokens=400, and its recipe now says auto."""
+    run = shutil.copytree(ROOT / "tests/stored/run-2", tmp_path / "run")
+    stored = runs.metrics(run)[-1]
+    flags = f"--flagfile={run}/train.flags", "--device_tokens=auto", "--train_steps=3"
+    assert main(["train", *flags]) == 0
+    *_, again, further = runs.metrics(run)
+    assert again["validation_loss"] == pytest.approx(stored["validation_loss"], abs=1e-4)
+    assert further["step"] == 3 and further["micro_batches"] == stored["micro_batches"] > 1
+    assert again["wall_seconds"] > again["seconds"] == stored["seconds"]
+    assert runs.result(run)["time"]["steps"] == stored["seconds"]
+    assert "The mean of the last 2 checkpoints" in capsys.readouterr().err
+
+
+def test_only_an_older_run_goes_on_when_a_corrected_reader_gives_other_pairs(copy, capsys):
+    pairs = list(Corpus.load("demo:validation"))[:-1]
+    data = {"tsv": copy.parent / "pairs.tsv", "json": copy.parent / "pairs.json"}
+    data["tsv"].write_text("".join(f"{source}\t{target}\n" for source, target in pairs))
+    data["json"].write_text(json.dumps([{"source": one, "target": other} for one, other in pairs]))
+
+    def resume(form):
+        flags = f"--flagfile={copy}/train.flags", f"--data={data[form]}", "--train_steps=7"
+        return main(["train", *flags])
+
+    assert resume("json") == 1
+    record, vocabulary = copy / "checkpoints/run.json", copy / "checkpoints/vocabulary.model"
+    stored, before = json.loads(record.read_text()), vocabulary.read_bytes()
+    del stored["readers"]
+    record.write_text(json.dumps(stored))
+    assert resume("tsv") == 1
+    assert capsys.readouterr().err.count("corpus was") == 2
+    assert resume("json") == 0
+    assert "read its files differently" in capsys.readouterr().err
+    assert runs.metrics(copy)[-1]["step"] == 7 and vocabulary.read_bytes() == before
+    assert "readers" in json.loads(record.read_text())
 
 
 def test_a_model_without_checkpoints_is_not_overwritten(copy, capsys):

@@ -4,7 +4,11 @@ import dataclasses
 import hashlib
 import json
 import logging
+from pathlib import Path
+from typing import Any
 
+from tf_transformer.corpus import sources
+from tf_transformer.corpus.reader import TextFile
 from tf_transformer.errors import UserError
 from tf_transformer.formats import targets
 from tf_transformer.model_directory import WEIGHTS, Description, sha256
@@ -17,6 +21,8 @@ from tf_transformer.training.text import Text, flattened
 logger = logging.getLogger(__name__)
 
 _CHARACTERS_SHOWN = 40
+_READERS = 2  # Older runs lack this mark. Since then, the readers of all but these were corrected:
+_READ_AS_EVER = ("text", ".tsv", ".csv")
 _FINE_TUNED = (
     b"> Fine-tuned from the model below. Its credit and licence apply; its scores do not.\n\n"
 )
@@ -69,26 +75,48 @@ def agree_on_description(
         raise UserError("The workers differ in their flags or data; give them all the same.")
 
     def on_chief() -> bytes:
-        run.check_unchanged(identity)
         stored = run.stored_identity()
-        vocabulary = plan.vocabulary
-        if not vocabulary and run.vocabulary.exists() and identity.items() <= stored.items():
+        reread = _read_differently(plan, identity, stored) if run.has_begun() else {}
+        run.check_unchanged(identity | reread)
+        if reread:
+            logger.warning(
+                "The run was begun by an older release, which read its files differently. It goes "
+                "on with the pairs that this release reads; `prepare` shows them."
+            )
+        vocabulary, is_same = plan.vocabulary, run.has_begun() or identity.items() <= stored.items()
+        if not vocabulary and run.vocabulary.exists() and is_same:
             vocabulary = Vocabulary.load(run.vocabulary)
         if not vocabulary:
-            logger.info(f"Learning a vocabulary of {plan.model.vocab_size:,} pieces.")
+            logger.info(f"Learning a vocabulary of {plan.model.vocab_size:,} tokens.")
             vocabulary = Vocabulary.train(text.train, plan.model.vocab_size)
         pieces = vocabulary.pieces(range(len(vocabulary)))
         whole = identity | {"vocabulary": _summary(len(pieces), "pieces", json.dumps(pieces))}
-        run.check_unchanged(whole)
-        if whole != stored:
+        run.check_unchanged(whole | reread)
+        if not is_same:
             run.vocabulary.unlink(missing_ok=True)  # A kill must not leave it under a new record.
-        run.record(whole)
+        run.record(whole | {"readers": _READERS})
         if not plan.init_from:
             vocabulary.save(run.vocabulary)
         return b"" if plan.vocabulary else vocabulary.proto
 
     learned = cluster.from_chief(on_chief)
     return describe(plan, text, plan.vocabulary or Vocabulary(learned))
+
+
+def _read_differently(
+    plan: Plan, identity: dict[str, Any], stored: dict[str, Any]
+) -> dict[str, Any]:
+    """Those of the run's stored digests that a corrected reader may have changed."""
+    changed = {
+        name: stored[name]
+        for name in ("corpus", "validation_set")
+        if stored.get(name, identity[name]) != identity[name]
+    }
+    if "readers" in stored or not changed:
+        return {}
+    paths = (Path(name).expanduser() for name in (*plan.data, *plan.eval_data))
+    forms = (sources.form(TextFile(path, plan.reading)) for path in paths if path.is_file())
+    return changed if any(form not in _READ_AS_EVER for form in forms) else {}
 
 
 def describe(plan: Plan, text: Text, vocabulary: Vocabulary) -> Description:
