@@ -83,7 +83,7 @@ def test_a_second_process_is_refused_and_a_killed_run_resumes(unbroken, tmp_path
 
 
 def test_a_run_with_lanes_and_subword_dropout_resumes_after_sigusr1(tmp_path, monkeypatch):
-    flags = "--cpu_lanes=2", "--subword_dropout=0.2", "--train_steps=4"
+    flags = "--cpu_lanes=2", "--subword_dropout=0.2", "--train_steps=4", "--test_data=demo:test"
     assert runs.train(tmp_path / "whole", *flags) == 0
     with monkeypatch.context() as patch:
         before_step(patch, 3, lambda _: os.kill(os.getpid(), signal.SIGUSR1))
@@ -94,6 +94,9 @@ def test_a_run_with_lanes_and_subword_dropout_resumes_after_sigusr1(tmp_path, mo
     whole, broken = (runs.checkpoint(tmp_path / name, 4) for name in ("whole", "broken"))
     for name in whole:
         np.testing.assert_allclose(broken[name], whole[name], atol=1e-4, err_msg=name)
+
+    result = runs.result(tmp_path / "whole")
+    assert result["test"]["sentences"] > 0 and result["export"]["version"] == "1"
 
 
 def test_a_damaged_newest_checkpoint_is_set_aside(unbroken, copy, capsys):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from tf_transformer import files, interop
@@ -36,11 +37,17 @@ def finish(plan: Plan, text: Text, chief: Chief, stopwatch: Stopwatch) -> dict[s
     result: dict[str, Any] = {"model": str(run.model), "validation": validator.kept}
     if plan.init_from:
         result |= _before_training(plan, text, chief, stopwatch)
-    with stopwatch.timing("test"):
-        validator.model.load_weights(run.model / WEIGHTS)
-        result |= _test(plan, text, validator)
     with stopwatch.timing("export"):
-        result["export"] = _export_once(run, validator)
+        validator.model.load_weights(run.model / WEIGHTS)
+        validator.warm_up()
+        if validator.threads > 1:  # Exporting takes one of the lanes' cores, and the test the rest.
+            with ThreadPoolExecutor(1) as thread:
+                exporting = thread.submit(_export_once, run, validator)
+                result |= _test(plan, text, validator, stopwatch)
+                result["export"] = exporting.result()
+        else:
+            result |= _test(plan, text, validator, stopwatch)
+            result["export"] = _export_once(run, validator)
     chief.reporter.plot()
     times = stopwatch.read()
     times = {"wall_seconds": sum(times.values())} | times
@@ -59,25 +66,26 @@ def _before_training(plan: Plan, text: Text, chief: Chief, stopwatch: Stopwatch)
         if added:
             original = describe(plan, text, plan.vocabulary)
             validator = Validator(original, text.validation, plan.init_from, validator.threads)
+            validator.warm_up()
             validation = None
         validator.model.load_weights(plan.init_from / WEIGHTS)
         before = {"validation": (validation or validator.validate()).to_dict()}
-    with stopwatch.timing("test"):
-        return {"before": before | _test(plan, text, validator), "added_characters": added}
+    return {"before": before | _test(plan, text, validator, stopwatch), "added_characters": added}
 
 
-def _test(plan: Plan, text: Text, validator: Validator) -> dict[str, Any]:
+def _test(plan: Plan, text: Text, validator: Validator, stopwatch: Stopwatch) -> dict[str, Any]:
     if not text.test:
         return {}
-    each = {
-        name_of(way): scores.score(
-            validator.translate(pairs),
-            [[target for _, target in pairs]],
-            paper_bleu=plan.training.paper_bleu,
-            target_lang=way.target,
-        ).to_dict()
-        for way, pairs in text.test.items()
-    }
+    with stopwatch.timing("test"):
+        each = {
+            name_of(way): scores.score(
+                validator.translate(pairs),
+                [[target for _, target in pairs]],
+                paper_bleu=plan.training.paper_bleu,
+                target_lang=way.target,
+            ).to_dict()
+            for way, pairs in text.test.items()
+        }
     first, *others = each.values()
     return {"test": {"data": text.test_name} | first | ({"directions": each} if others else {})}
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -155,11 +156,12 @@ class Validator:
     def _in_threads(
         self, work: Callable[[Sequence[Pair]], list[Any]], pairs: Sequence[Pair]
     ) -> list[Any]:
-        count = self.threads
-        if count == 1:
+        """`work`'s result for each pair. Shares are bounded, since Ctrl-C has to wait for one."""
+        if self.threads == 1:
             return work(pairs)
+        count = self.threads * math.ceil(len(pairs) / (self.threads * 2 * BATCH_SIZE))
         results: list[Any] = [None] * len(pairs)
-        with ThreadPoolExecutor(count) as threads:
+        with ThreadPoolExecutor(self.threads) as threads:
             shares = threads.map(work, [pairs[first::count] for first in range(count)])
             for first, share in enumerate(shares):
                 results[first::count] = share
