@@ -1,4 +1,6 @@
+import gc
 import itertools
+import sys
 
 from server.serving import PREDICT, GatedEngine, answer, german, serving, until
 
@@ -104,3 +106,19 @@ def test_an_open_code_fence_does_not_reach_the_next_request():
     with serving(GatedEngine(), keep_layout=True) as server:
         assert server.translate("```\nA dog")[1]["translatedText"] == "```\nA dog"
         assert server.translate("  A dog")[1]["translatedText"] == "  Ein Hund"
+
+
+def test_good_and_bad_requests_leave_nothing_behind():
+    def blocks_after(rounds):
+        for _ in range(rounds):
+            statuses = [server.translate(q)[0] for q in ("A dog runs.", 5, "a" * 51, "a" * 1001)]
+            assert statuses == [200, 400, 413, 413]
+            engine.batches.clear()
+            engine.decodings.clear()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    with serving(engine := GatedEngine(), {"max_body_bytes": 1000, "max_characters": 50}) as server:
+        before = blocks_after(20)
+        grown = blocks_after(150) - before
+    assert grown < 600  # One block for each request.
