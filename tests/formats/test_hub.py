@@ -53,7 +53,7 @@ def test_a_hub_id_is_imported_once_and_then_needs_no_hub(hub, tmp_path):
     assert "model.safetensors" not in hub.downloaded
     assert Translator.load("group/tiny", "de").engine.languages == ("en", "de")
     local = checkpoints.imported_once("t5", "tasks", target_lang="German")
-    assert weights_of(formats.resolve("group/tiny")) == weights_of(local)
+    assert weights_of(formats.resolve("group/tiny", "de")) == weights_of(local)
 
     requests = hub.requests
     assert Translator.load("group/tiny", "fr").engine.languages == ("en", "fr")
@@ -88,7 +88,7 @@ def test_a_revision_is_chosen_and_its_commit_is_recorded(hub, tmp_path):
     (newer / "README.md").write_text("Licence: its authors'\n")
     old, new = hub.publish(first, "release/v1.0"), hub.publish(newer)
     for revision, commit in [("", new), ("@release/v1.0", old), (f"@{old}", old)]:
-        stored = Description.read(formats.resolve(f"group/tiny{revision}"))
+        stored = Description.read(formats.resolve(f"group/tiny{revision}", "de"))
         assert stored.origin == f"group/tiny@{commit}"
         assert stored.config.max_length == (100 if commit == new else 512)
         assert f"group/tiny/tree/{commit}".encode() in stored.card  # Exports carry the card.
