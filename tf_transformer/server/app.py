@@ -103,6 +103,7 @@ class _Requests:
 
     async def answer(self, protocol: Protocol, request: Request) -> Response:
         start = time.monotonic()
+        response: Response
         try:
             fields = await read_fields(request, self._service.limits.max_body_bytes)
             self._check_key(request, fields)

@@ -50,7 +50,7 @@ class Service:
         } or {None: self.default}
         self._batcher = Batcher(engine, batch_size, self.metrics.batch_sentences.observe)
         self._decoding_options = dict(decoding_options)
-        self._job_options = job_options | {
+        self._job_options: dict[str, Any] = job_options | {
             "batch_size": batch_size,
             "protect": protect,
             "quiet": True,
