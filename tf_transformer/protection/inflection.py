@@ -46,7 +46,9 @@ def _stemmer_name(code: str) -> str | None:
     import langcodes
     import snowballstemmer
 
-    name = langcodes.tag_is_valid(code) and langcodes.get(code).language_name().split()[0].lower()
+    if not langcodes.tag_is_valid(code):
+        return None
+    name = langcodes.get(code).language_name().split()[0].lower()
     return name if name in snowballstemmer.algorithms() else None
 
 

@@ -129,7 +129,7 @@ class Locale:
     def _rule_sets(self) -> list[tuple[Any, str]]:
         from unicode_rbnf import RbnfEngine
 
-        codes = {self._base.replace("nb", "no"), _ALSO.get(self._base)}
+        codes = {self._base.replace("nb", "no"), _ALSO.get(self._base, "")}
         spellers = map(RbnfEngine.for_language, codes & {*RbnfEngine.get_supported_languages()})
         return [
             (speller, name)

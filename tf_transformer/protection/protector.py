@@ -25,13 +25,13 @@ def translate(sentence: Sentence, familiar: Familiarity, has_beam: bool) -> Aski
     spans = sentence.spans.values()
     is_inflected = any(isinstance(span, Term) and span.is_inflected for span in spans)
     if not LETTER.search(sentence.body) and not is_inflected:  # The model could add nothing.
-        faults = [Fault("untranslated")] * any(isinstance(span, ForeignWord) for span in spans)
-        return [Output(sentence.restore(sentence.body), faults=tuple(faults))]
+        faults = (Fault("untranslated"),) * any(isinstance(span, ForeignWord) for span in spans)
+        return [Output(sentence.restore(sentence.body), faults=faults)]
     results = []
     for reading in (yield from _best_answers(sentence, familiar, has_beam)):
-        _, score, truncated, faults = reading.output
+        _, score, truncated, own = reading.output
         masked, more = yield from placing.complete(sentence, reading)
-        results.append(Output(sentence.restore(masked), score, truncated, (*faults, *more)))
+        results.append(Output(sentence.restore(masked), score, truncated, (*own, *more)))
     return results
 
 
