@@ -28,7 +28,7 @@ _DEFAULTS: dict[str, Any] = {
     "pad_token_id": 0,
     "eos_token_id": 1,
 }
-_MT5_DEFAULTS = {"feed_forward_proj": "gated-gelu", "scale_decoder_outputs": False}
+_MT5_DEFAULTS: dict[str, Any] = {"feed_forward_proj": "gated-gelu", "scale_decoder_outputs": False}
 _SENTINELS = 100  # The tokens that `transformers` adds after the pieces of spiece.model.
 _ACTIVATIONS = {
     **{name: name for name in ("relu", "gelu", "swish")},

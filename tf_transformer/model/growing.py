@@ -137,7 +137,7 @@ def _read(model: Any, pairs: Sequence[Ids], old_size: int) -> list[np.ndarray]:
     pairs = sorted(pairs, key=lambda pair: sum(map(len, pair)))
     for first in range(0, len(pairs), _PAIRS_AT_ONCE):
         sources, targets = (
-            np.int32(list(itertools.zip_longest(*side, fillvalue=config.pad_id))).T
+            np.array(list(itertools.zip_longest(*side, fillvalue=config.pad_id)), np.int32).T
             for side in zip(*pairs[first : first + _PAIRS_AT_ONCE], strict=True)
         )
         inputs = np.insert(targets[:, :-1], 0, config.start_id, axis=1)
