@@ -113,15 +113,15 @@ class CTranslate2Engine(Engine):
         """Ranks a batch's beams. Only a rare sentence is searched for or scored a second time."""
         found, misscored = [], []
         for index, (source, cap, result) in enumerate(zip(sources, caps, results, strict=True)):
-            beam = result.hypotheses
-            best = _ranked(beam, result.scores, decoding)
-            is_banned = any(not pieces or self._never.intersection(pieces) for pieces in beam)
-            is_capped = any(len(pieces) >= cap for pieces, _ in best)
-            if is_banned or (is_capped and cap < max(caps)):  # CTranslate2 has one cap a batch.
-                again = self._search(self._alone, decoding, [source], cap, ban=True)[0].result()
-                best = _ranked(again.hypotheses, again.scores, decoding)
-            found.append(best)
+            again = functools.partial(self._search, self._alone, decoding, [source], cap)
+            # CTranslate2 has one cap for a batch, so a sentence may have overrun its own.
+            if cap < max(caps) and max(map(len, result.hypotheses)) >= cap:
+                result = again()[0].result()
+            if is_banned := any(not one or self._never & set(one) for one in result.hypotheses):
+                result = again(ban=True)[0].result()
+            found.append(best := _ranked(result.hypotheses, result.scores, decoding))
             # A capped output's score lacks its end, and blocking an n-gram is a ban too.
+            is_capped = any(len(pieces) >= cap for pieces, _ in best)
             if is_banned or is_capped or decoding.no_repeat_ngram_size:
                 misscored.append(index)
 
