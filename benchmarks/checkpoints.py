@@ -70,7 +70,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help=argparse.SUPPRESS)
     options, flags = parser.parse_known_args()  # The rest, such as --data, go to `train`.
     if options.steps:
-        return time_steps(options.steps, flags)
+        time_steps(options.steps, flags)
+        return
     print_machine()
     print_header("Seconds for each checkpoint: median (range)", "Pause", "Whole delay")
     for checkout in (ROOT, *options.against):

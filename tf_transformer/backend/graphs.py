@@ -10,7 +10,9 @@ Tensor = Any  # A TensorFlow tensor, or what Keras converts to one.
 Shape = tuple[int | None, ...]
 
 
-def traced(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def traced(
+    function: Callable[..., Any], **options: Any
+) -> tf.types.experimental.PolymorphicFunction:
     """`tf.function`, without its warning about the traces that each replica or model needs."""
     graph = tf.function(function, autograph=False, **options)
     graph._omit_frequent_tracing_warning = True

@@ -172,7 +172,8 @@ def on_one_device(optimizer: keras.optimizers.Optimizer) -> Any:
         for name, value in state.items()
         if isinstance(value[0] if isinstance(value, list) and value else value, BaseOptimizer)
     }
-    view: Any = object.__new__(_class_on_one_device(type(optimizer)))
+    kind: type = type(optimizer)
+    view: Any = object.__new__(_class_on_one_device(kind))
     object.__setattr__(view, "__dict__", state | wrapped if wrapped else state)
     return view
 

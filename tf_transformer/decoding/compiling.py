@@ -111,10 +111,10 @@ class Searcher:
 
         ends = itertools.accumulate(map(len, batches), initial=0)
         places = list(itertools.starmap(range, itertools.pairwise(ends)))
-        for batch, indices in zip(batches, places, strict=True):
-            if left := [index for index in indices if index not in found]:
+        for batch, place in zip(batches, places, strict=True):
+            if left := [index for index in place if index not in found]:
                 run(self.graph, left, Shape(len(left), batch.shape[1]))
-        return [[found[index] for index in indices] for indices in places]
+        return [[found[index] for index in place] for place in places]
 
     def padded_shape(self, rows: int, length: int) -> Shape:
         """Batches of up to 64 sentences of up to 256 pieces come to at most six shapes."""

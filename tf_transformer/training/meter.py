@@ -35,7 +35,8 @@ class Meter:
         state.skipped_updates += round(totals.skipped_updates)
         state.loss += totals.loss
         state.tokens += totals.tokens
-        state.micro_batches = math.ceil(self._model.last_step.micro_batches)
+        if last_step := self._model.last_step:
+            state.micro_batches = math.ceil(last_step.micro_batches)
         state.tokens_per_second = totals.tokens / self._uncollected_seconds
         if self.is_warm:
             state.timed_seconds += self._uncollected_seconds

@@ -1,13 +1,18 @@
 """The arguments of Equation 1, as one record that each variant takes and returns."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from tf_transformer.backend import Tensor
 
-# A variant's product is a named tuple with a `__call__`, and not a closure, because XLA must see
-# the tensors in it as arguments.
-Product = Callable[[Tensor, Tensor], Tensor]
+
+class Product(Protocol):
+    """One of the two matrix products of Equation 1.
+
+    A variant's product is a named tuple with a `__call__`, and not a closure, because XLA must see
+    the tensors in it as arguments.
+    """
+
+    def __call__(self, left: Tensor, right: Tensor, /) -> Tensor: ...
 
 
 class Operands(NamedTuple):
