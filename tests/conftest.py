@@ -11,7 +11,11 @@ import tf_transformer  # noqa: F401  Chooses oneDNN before any test imports Tens
 DATA = os.environ.get("TF_TRANSFORMER_DATA")
 
 # The workers take files in this order and then the rest, so that neither ends on a long one.
-LONGEST = ["trainer", "formats", "distribution", "recipes", "notebook", "web", "t5", "marian"]
+# T5's and Marian's are far apart, or one worker would wait for the other to make the checkpoints.
+LONGEST = [
+    *("trainer", "formats", "distribution", "recipes", "notebook", "t5"),
+    *("resuming", "web", "compiling", "experiments", "marian"),
+]
 
 # Traced graphs are millions of objects, which Python's collector would walk again and again.
 gc.set_threshold(200_000, 20, 100)

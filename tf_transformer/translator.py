@@ -21,6 +21,9 @@ class Translator:
     N lines give N lines, in order. Blank lines stay blank, a line of several sentences is
     translated sentence by sentence. Placeholders, tags, code, addresses and emoji come through
     unchanged. Numbers and a glossary's terms are checked, and a missing one gets a warning.
+
+    Threads may share one translator, unless its model is being trained or its engine is one of
+    your own that is not thread-safe. Each call is batched on its own.
     """
 
     engine: Engine

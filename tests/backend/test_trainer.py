@@ -82,7 +82,7 @@ def by_the_book():
 @pytest.mark.parametrize(
     "options",
     [
-        {"replicas": 8, "device_tokens": 11},
+        pytest.param({"replicas": 8, "device_tokens": 11}, marks=pytest.mark.release),
         {"replicas": 2, "steps_per_execution": 5, "jit_compile": "attention", "batches": FILLED},
         {"replicas": 2, "device_tokens": 22, "jit_compile": "step", "batches": FILLED},
     ],

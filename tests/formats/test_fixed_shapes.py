@@ -152,3 +152,4 @@ def test_a_shortlists_product_stays_in_int8(tmp_path, short_pairs, tie_output):
         logits = model.model((ids, start))[0, 0].numpy()
         errors = found.log_probabilities[0, 0] - logits[found.pieces[0, 0]]
         assert np.ptp(errors) < 0.05 * np.ptp(logits)
+        del found  # It is a view, and the graph does not run while one is held.

@@ -16,7 +16,7 @@ def test_it_asks_for_the_same_versions_as_the_whole_package():
     assert lite["optional-dependencies"] == {"ctranslate2": extras["ctranslate2"].split()}
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_one_command_installs_what_translates_without_tensorflow(exported, tmp_path):
     for name in ("tf_transformer", "lite"):
         shutil.copytree(ROOT / name, tmp_path / "clone" / name)

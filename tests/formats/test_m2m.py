@@ -44,9 +44,8 @@ def test_ids_logits_and_beam_output_are_equal(name):
     assert translations(engine) == theirs(name) and all(theirs(name))
 
 
-@pytest.mark.parametrize(
-    "format", ["tflite", "fixed", pytest.param("saved_model", marks=pytest.mark.release)]
-)
+@pytest.mark.release
+@pytest.mark.parametrize("format", ["tflite", "fixed", "saved_model"])
 def test_an_export_forces_the_language_too(tmp_path, format):
     options = (
         {"format": "tflite", "fixed_shapes": True} if format == "fixed" else {"format": format}

@@ -103,6 +103,7 @@ def test_the_language_is_chosen_on_loading_or_by_a_line(imported, translator):
         Translator.load(imported, "es")
 
 
+@pytest.mark.release
 def test_a_saved_model_takes_plain_text_and_writes_added_characters(translator, tmp_path):
     translator = checkpoints.with_new_character(translator)
     translator.save(model := tmp_path / "model")

@@ -260,7 +260,8 @@ def test_the_module_blocks_repeats_and_stops_at_the_cap_as_python_does(tab, sour
         assert browser.module(tab, host.url)(SENTENCES) == bare
 
 
-@pytest.mark.parametrize("has_jspi", [False, pytest.param(True, marks=pytest.mark.release)])
+@pytest.mark.release
+@pytest.mark.parametrize("has_jspi", [False, True])
 def test_it_translates_under_webgpu(chromium, url, python, has_jspi):
     with browser.launched(chromium.browser.browser_type, *browser.SOFTWARE_GPU) as with_gpu:
         tab = with_gpu.new_page()

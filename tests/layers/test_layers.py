@@ -140,7 +140,7 @@ for index, weight in enumerate(model.get_weights()):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_layers_in_a_users_model_and_the_whole_model_survive_a_new_process(tmp_path):
     keras.utils.set_random_seed(0)
     source, decoder_input = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32")

@@ -50,18 +50,20 @@ def test_a_gpu_takes_what_fits_in_the_smallest(monkeypatch, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_resumed_run_keeps_its_number_unless_it_is_given_another(tmp_path, monkeypatch):
+def test_a_resumed_run_keeps_its_number_unless_it_is_given_another(
+    tmp_path, monkeypatch, own_model
+):
     def micro_batches(steps, *flags):
         assert runs.train(tmp_path, f"--train_steps={steps}", *flags) == 0
         return runs.metrics(tmp_path)[-1]["micro_batches"]
 
     with monkeypatch.context() as patch:
         patch.setattr(memory, "device_bytes", lambda strategy: 0)
-        assert micro_batches(1, "--device_tokens=auto", "--seed=7") == 2
+        assert micro_batches(1, "--device_tokens=auto") == 2
     assert (tmp_path / "train.flags").read_text().count("--device_tokens=") == 1
-    assert micro_batches(2, "--device_tokens=auto", "--seed=7") == 2
+    assert micro_batches(2, "--device_tokens=auto") == 2
     assert (tmp_path / "train.flags").read_text().startswith("--device_tokens=1024\n")
-    assert micro_batches(3, "--device_tokens=4096", "--seed=7") == 1
+    assert micro_batches(3, "--device_tokens=4096") == 1
 
 
 def out_of_memory_above(monkeypatch, device_tokens):

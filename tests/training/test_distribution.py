@@ -77,6 +77,7 @@ def test_eight_replicas(single, tmp_path):
     assert not any(noise in done.stderr for noise in ("WARNING", "LOG(", "Warning", "\x1b"))
 
 
+@pytest.mark.release
 def test_two_workers_stop_together_and_resume_from_the_chiefs_disk(single, tmp_path):
     def command(*flags):
         return lambda n: tool(

@@ -66,6 +66,7 @@ def test_the_demo_is_learned_from_a_wheel_in_any_directory(tmp_path):
     assert found.stdout.startswith(str(installed))
 
 
+@pytest.mark.release
 def test_the_papers_recipe_runs_from_tfds_to_an_export(tmp_path):
     """All of base.flags but the sizes, with its trial, on two replicas compiled as on GPUs."""
     splits = [list(Corpus.load(f"demo:{split}")) for split in ("train", "validation", "test")]
