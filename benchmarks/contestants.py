@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -53,7 +54,8 @@ class Contestant:
         tokens = 0.0
         while last - start < seconds:
             found, now = self.window(), time.perf_counter()
-            tokens, last = tokens + (found.get("tokens") or found["rate"] * (now - last)), now
+            tokens += found["tokens"] if "tokens" in found else found["rate"] * (now - last)
+            last = now
         self.process.send_signal(signal.SIGSTOP)
         return tokens / (last - start)
 
@@ -68,10 +70,11 @@ class Ours(Contestant):
         self.metrics, self.seconds = run / "metrics.jsonl", 0.0
 
     def parse(self, line: str) -> dict[str, float] | None:
-        if not line.startswith("step ") or "tokens/s" not in line:
+        if not (found := re.match(r"step ([\d,]+): .*tokens/s", line)):
             return None
-        record, before = read_metrics(self.metrics)[-1], self.seconds
-        self.seconds = record["seconds"]
+        step = int(found[1].replace(",", ""))
+        record = next(one for one in reversed(read_metrics(self.metrics)) if one["step"] == step)
+        before, self.seconds = self.seconds, record["seconds"]
         return {"tokens": record["tokens_per_second"] * (self.seconds - before)}
 
 

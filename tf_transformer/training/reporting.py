@@ -113,17 +113,19 @@ class Reporter:
 
     def write(self, line: Line, validation: Validation | None = None) -> None:
         record, step = dict(line.record), line.record["step"]
-        if step and self._bar.disable:
-            logger.info(f"step {step:,}: {line.status}")
         if validation:
             each = validation.directions or {}
             record |= {"bleu": validation.bleu, "validation_loss": validation.loss}
             record |= {f"bleu_{name}": bleu for name, bleu in each.items()}
+        # The file comes first, so that a program that sees a line in the log finds its record.
+        with self._run.metrics.open("a") as file:
+            file.write(json.dumps(record) + "\n")
+        if step and self._bar.disable:
+            logger.info(f"step {step:,}: {line.status}")
+        if validation:
             scores = [f"{validation.bleu:.2f}", *(f"{name} {each[name]:.2f}" for name in each)]
             when = f"step {step:,}" if step else "Before training"
             logger.info(f"{when}: validation BLEU {', '.join(scores)}, loss {validation.loss:.3f}")
-        with self._run.metrics.open("a") as file:
-            file.write(json.dumps(record) + "\n")
         # On a full disk, the checkpoint that fails next has the message to give.
         with contextlib.suppress(tf.errors.OpError), self._tensorboard.as_default(step):
             for name in record.keys() - {"step"}:
