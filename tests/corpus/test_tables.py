@@ -3,7 +3,7 @@ import csv
 import io
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tf_transformer import UserError
@@ -258,6 +258,7 @@ def test_whatever_csv_writes_is_read_back(read, pairs, delimiter, quoting):
 
 @seeded
 @given(st.lists(st.tuples(*[st.text('ab ",', max_size=5).map("{}.".format)] * 2), max_size=8))
+@example([(".", '".')])
 def test_no_quote_swallows_a_row_of_tsv(read, pairs):
     pairs = [("A.", "B."), *pairs, ('End."', 'Ende."')]
     assert read("a.tsv", bare(pairs)) == [tuple(map(clean, pair)) for pair in pairs]

@@ -60,11 +60,12 @@ def _parse(lines: Iterable[str], delimiter: str, quotes: bool, name: str = "") -
         if not quotes or '"' not in text:
             yield Record(number, text.split(delimiter), text)
             continue
-        ahead = itertools.chain([text], (line for _, line in numbered))
+        ahead, again = itertools.tee(itertools.chain([text], (line for _, line in numbered)))
         tidy = (padding.sub("", line.rstrip("\r").replace("\r", " ")) + "\n" for line in ahead)
         try:
-            cells = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=bool(name))
-            yield Record(number, next(cells), text)
+            rows = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=bool(name))
+            cells = next(rows)
+            yield Record(number, cells, "\n".join(itertools.islice(again, rows.line_num)))
         except csv.Error:
             raise UserError(
                 f"{name}, line {number}: a cell opens with a quote that is not closed at its end. "
