@@ -259,7 +259,7 @@ SPANS = ["%s", "%(name)d", "{0}", "{name}", "{{x}}", "${y}", "$1", "`ls -l`", "&
 SPANS += ["%,d", "&nbsp;", "<x1/>", "https://example.com/a", "😀"]
 PAIRS = [("<b>", "</b>"), ('<a href="/z">', "</a>"), ("<i>", "</i>"), ("[", "](to.md)")]
 WORDS = ["dog", "The cat", "sees", "X", "Tom", "five", "runs.", "Why?", "and,", "VERY BIG", "so:"]
-WORDS += ["4471", "$1,275.50", "10:30", "Αθήνα"]
+WORDS += ["4471", "$3,275.50", "10:30", "Αθήνα"]
 
 
 def nonsense(seed):

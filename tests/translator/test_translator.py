@@ -2,7 +2,7 @@ import itertools
 import logging
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from translator.fake_engine import FakeEngine
 
@@ -249,6 +249,7 @@ MODELS = [
     st.sampled_from([8, 24, 256]),
     st.booleans(),
 )
+@example(["😀", URL, "😀", "The cat"], MODELS[-1], 256, True)
 def test_no_model_can_lose_or_alter_a_span(words, model, max_length, split):
     subject = translator(model, max_length)
     [found] = subject.hypotheses([" ".join(words)], split_sentences=split, n_best=2)

@@ -122,10 +122,9 @@ class Sentence:
             return upper(span.text, target) if self.in_capitals and is_translated else span.text
 
         text = (upper(masked, target) if self.in_capitals else masked).translate(self.escapes)
-        text = MARK.sub(written, text)
         # A model may begin with a dash or a bullet of its own.
         head = "" if self.head.strip() and text.startswith(self.head.strip()) else self.head
-        return head + text + self.tail
+        return head + MARK.sub(written, text) + self.tail
 
     def _mark(self, span: Span) -> str:
         mark = chr(ord(OWN_MARKS[0]) + len(self.spans))
