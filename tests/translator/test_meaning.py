@@ -174,6 +174,18 @@ def test_a_term_takes_the_place_of_its_own_words_only(handed, expected):
     assert (best.text, len(best.warnings)) == (expected, int("raum" in expected))
 
 
+@pytest.mark.parametrize(
+    ("answer", "is_doubted"), [("Die Treiber sind alt.", False), ("Die Treibers sind alt.", True)]
+)
+def test_a_term_is_handed_over_as_a_plural_and_a_mere_copy_gets_a_warning(answer, is_doubted):
+    def model(source):
+        return {"The Treibers are old.": answer}.get(source, "Die Fahrer sind alt.")
+
+    best = translated("The drivers are old.", model, glossary={"driver": "Treiber"})
+    assert best.text == answer
+    assert ["wrong ending" in warning for warning in best.warnings] == [True] * is_doubted
+
+
 def test_a_term_begins_a_sentence_with_a_capital():
     def model(source):
         return source.replace("Save", "Speichern").replace("the file", "Sie die Datei")

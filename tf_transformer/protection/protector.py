@@ -1,7 +1,7 @@
 """One sentence's way through the model: ask, check, and ask again for what failed."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import regex
 
@@ -31,8 +31,18 @@ def translate(sentence: Sentence, familiar: Familiarity, has_beam: bool) -> Aski
     for reading in (yield from _best_answers(sentence, familiar, has_beam)):
         _, score, truncated, own = reading.output
         masked, more = yield from placing.complete(sentence, reading)
-        results.append(Output(sentence.restore(masked), score, truncated, (*own, *more)))
+        faults = *own, *more, *_copied_terms(sentence, reading)
+        results.append(Output(sentence.restore(masked), score, truncated, faults))
     return results
+
+
+def _copied_terms(sentence: Sentence, reading: Reading) -> Iterator[Fault]:
+    """Terms that needed inflecting, but that the model wrote just as they were handed to it."""
+    for mark, span in sentence.spans.items():
+        if isinstance(span, Term) and span.is_inflected and reading.shown[mark] != span.source:
+            copy = rf"(?i)\b{regex.escape(span.handed)}\b"
+            if regex.search(copy, reading.text):
+                yield Fault("form", span.text)
 
 
 def _best_answers(

@@ -89,7 +89,7 @@ def _find_spans(sentence: Sentence, reading: Reading) -> None:
         MARK.findall(sentence.body), key=lambda m: -len(reading.shown.get(m, m * 99))
     ):
         span, word = sentence.spans[mark], reading.shown.get(mark, "")
-        if not span.text or (isinstance(span, Meaning) and word in (span.source, span.text)):
+        if not span.text or (isinstance(span, Meaning) and word in (span.source, span.handed)):
             continue
         forms = [word] if isinstance(span, Meaning) else dict.fromkeys([span.text, word])
         for form in filter(None, forms):

@@ -130,6 +130,11 @@ class Meaning(Span):
     def fallback(self) -> str:
         return self.source
 
+    @property
+    def handed(self) -> str:
+        """A form that the model is shown to translate it, and not to copy it as a stand-in."""
+        return self.text
+
     def is_in(self, translation: str) -> bool:
         """Whether the model has written it in a form of its own."""
         return False
@@ -160,9 +165,14 @@ class Term(Meaning):
     """A glossary's term. The model can inflect the wanted word if it finds it in the source."""
 
     is_inflected: bool = False  # Then the term as the glossary has it would be the wrong form.
+    ending: str = ""  # It tells the model of the source's form, as the "s" of an English plural.
+
+    @property
+    def handed(self) -> str:
+        return self.source if self.text == self.source else self.text + self.ending
 
     def forms(self, pick: Pick) -> Iterator[str]:
-        yield from dict.fromkeys([self.source, self.text])
+        yield from dict.fromkeys([self.source, self.handed])
         if self.text == self.source:
             yield from map(pick, (LETTERS, NAMES, NAMES))
         elif not self.is_inflected:

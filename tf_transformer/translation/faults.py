@@ -25,6 +25,7 @@ _MESSAGES = {
     "missing": "the translation does not seem to have the source's {detail}.",
     "invented": "the translation has a number that the source has not: {detail}.",
     "term": "the model would not use the glossary's term {detail}.",
+    "form": "the glossary's term {detail} may have the wrong ending.",
     "lost": "the model's vocabulary lacks {detail}, so that is missing from the translation.",
     "unspelled": "the translation is missing a character that the model cannot write.",
     "unscored": "no score, as a side has more than the model's {limit} pieces.",
