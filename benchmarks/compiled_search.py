@@ -21,7 +21,7 @@ from decoding_speed import BASE, Worker
 from reporting import ROOT, print_header, print_machine, print_row
 
 from tf_transformer import Corpus, interop
-from tf_transformer.model_directory import Description
+from tf_transformer.stored.model_directory import Description
 
 BATCH_SIZES = (1, 64)
 SINGLE_SENTENCES = 4  # That are translated one after the other, for the batch size 1.

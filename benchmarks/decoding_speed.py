@@ -26,7 +26,7 @@ from reporting import ROOT, print_header, print_machine, print_row
 import tf_transformer as tft
 from tf_transformer import interop, runtime
 from tf_transformer.evaluation.scores import bleu
-from tf_transformer.model_directory import Description
+from tf_transformer.stored.model_directory import Description
 
 BASE = "google-t5/t5-small"
 KERAS, THIN = "Keras model", "our CTranslate2 int8 engine, no protection"

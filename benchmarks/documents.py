@@ -9,9 +9,9 @@ import contextlib
 import time
 
 from tf_transformer import UserError
-from tf_transformer.documents import Document
-from tf_transformer.model_directory import Languages
-from tf_transformer.translation.job import Translation
+from tf_transformer.application.documents import Document
+from tf_transformer.application.translation.job import Translation
+from tf_transformer.stored.model_directory import Languages
 
 XLIFF = '<xliff version="1.2"><file><body>', "</body></file></xliff>"
 UNIT = '<trans-unit id="1"><source>', "</source></trans-unit>"

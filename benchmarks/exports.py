@@ -24,7 +24,7 @@ from reporting import ROOT, print_header, print_row
 
 from tf_transformer import Corpus, TransformerConfig, Translator, Vocabulary, interop
 from tf_transformer.evaluation.scores import bleu
-from tf_transformer.formats import layout
+from tf_transformer.stored import layout
 
 QUANTIZATIONS = (None, "float16", "int8")
 EXPORTS = [("saved_model", None), *itertools.product(("tflite", "ctranslate2"), QUANTIZATIONS)]

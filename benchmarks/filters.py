@@ -63,7 +63,9 @@ def main() -> None:
     print_row("pairs", *(sum(kind == one for one, _ in planted) for kind in kinds))
     runs = [("the default cleaning", False, None), ("--drop_wrong_language", True, None)]
     for name, by_language, model in runs + [(f"both, {one}", True, one) for one in options.model]:
-        judge = model and ModelFilter(Translator.load(model, "de"), FilterConfig().filter_strength)
+        judge = model and ModelFilter(
+            Translator.load(model, "de").engine, FilterConfig().filter_strength
+        )
         cleaning = CleaningConfig(drop_wrong_language=by_language)
         kept = set(prepare(corpus, cleaning, judge=judge).train)
         gone = [[pair not in kept for one, pair in planted if one == kind] for kind in kinds]

@@ -23,8 +23,8 @@ from pathlib import Path
 from reporting import print_header, print_row
 
 from tf_transformer import Corpus, TransformerConfig, Translator, Vocabulary
+from tf_transformer.engines.engine import Engine, Hypothesis, Languages
 from tf_transformer.evaluation.scores import score
-from tf_transformer.formats.engine import Engine, Hypothesis, Languages
 from tf_transformer.text.lines import read_lines
 
 ROOT = Path(os.environ.get("TF_TRANSFORMER_DATA", "."))

@@ -16,9 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tf_transformer import Corpus, TransformerConfig, Vocabulary, formats
+from tf_transformer import Corpus, TransformerConfig, Vocabulary, engines
 from tf_transformer.cli import run_command
-from tf_transformer.formats.engine import Engine, Hypothesis
+from tf_transformer.engines.engine import Engine, Hypothesis
 from tf_transformer.text.lines import LINE_LIMIT
 
 # The text that is repeated, with a counter in the braces, and the larger size in characters.
@@ -54,7 +54,7 @@ class SwappingEngine(Engine):
 def measure(directory):
     """Runs the command in this process, and prints its seconds and megabytes."""
     engine = SwappingEngine(Vocabulary.load(directory / "vocabulary.model"))
-    formats.load = lambda *_, **__: engine
+    engines.load = lambda *_, **__: engine
     run_command("translate", ["--model=copy", f"--input={os.devnull}"])
     start = time.process_time()
     flags = ["--model=copy", f"--input={directory / 'input.txt'}", f"--output={os.devnull}"]

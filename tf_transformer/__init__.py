@@ -3,11 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tf_transformer import loading, runtime
+from tf_transformer import runtime
 from tf_transformer.errors import UserError
 
 if TYPE_CHECKING:
     from tf_transformer import layers as layers
+    from tf_transformer.application.translator import Translator
     from tf_transformer.attention import show_attention
     from tf_transformer.config import TransformerConfig
     from tf_transformer.corpus import Corpus
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from tf_transformer.model import Transformer
     from tf_transformer.text.vocabulary import Vocabulary
     from tf_transformer.training.bleu_callback import BleuCallback
-    from tf_transformer.translator import Translator
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,14 +36,13 @@ _HOMES = {
     "Corpus": "corpus",
     "Transformer": "model",
     "TransformerConfig": "config",
-    "Translator": "translator",
+    "Translator": "application.translator",
     "Vocabulary": "text.vocabulary",
     "make_dataset": "data",
     "show_attention": "attention",
 }
 
 runtime.choose_defaults()
-loading.register(lambda path, target_lang: __getattr__("Translator").load(path, target_lang).model)
 
 
 def __getattr__(name: str) -> Any:

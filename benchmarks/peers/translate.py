@@ -16,9 +16,9 @@ Translate = Callable[[list[str], int], list[str]]  # (sentences, batch_size) giv
 
 
 def ours(model: str, protect: bool = True, **settings: Any) -> Translate:
-    from tf_transformer import Translator, formats
+    from tf_transformer import Translator, engines
 
-    translator = Translator.from_engine(formats.load(model, **settings))
+    translator = Translator.from_engine(engines.load(model, **settings))
 
     def translate(sentences: list[str], batch_size: int) -> list[str]:
         options = {"batch_size": batch_size, "split_sentences": False, "protect": protect}

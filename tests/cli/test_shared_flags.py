@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from translator.fake_engine import FakeEngine
 
-from tf_transformer import Translator, formats
+from tf_transformer import Translator, engines
 from tf_transformer.cli import main
 
 COMMANDS = [["translate", "--input=in.txt"], ["evaluate", "--data=in.txt,in.txt"]]
@@ -16,7 +16,7 @@ COMMANDS = [["translate", "--input=in.txt"], ["evaluate", "--data=in.txt,in.txt"
 def asked(monkeypatch, tmp_path):
     """The options that the engine was loaded with."""
     options = {}
-    monkeypatch.setattr(formats, "load", lambda *_, **given: options.update(given) or FakeEngine())
+    monkeypatch.setattr(engines, "load", lambda *_, **given: options.update(given) or FakeEngine())
     monkeypatch.chdir(tmp_path)
     Path("in.txt").write_text("The dog runs in the garden.\n")
     return options

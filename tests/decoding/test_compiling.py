@@ -10,13 +10,14 @@ from formats.random_models import SENTENCES, random_engine
 from small_models import RELATIVE, ROTARY, SMALL, pad, randomize, sentences, small_model
 
 import tf_transformer as tft
-from tf_transformer import formats
+from tf_transformer import engines
 from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding import compiling
 from tf_transformer.decoding.beam_search import NEVER
 from tf_transformer.decoding.compiling import Searcher
-from tf_transformer.formats.ensemble import Ensemble
-from tf_transformer.formats.model import ModelEngine
+from tf_transformer.engines import bare
+from tf_transformer.engines.ensemble import Ensemble
+from tf_transformer.engines.model import ModelEngine
 
 SHORT = {"max_length": 12}
 
@@ -57,9 +58,9 @@ OPTIONS = {
 }
 
 
-def hypotheses(searcher, source_ids, n_best=1, seed=0):
+def hypotheses(searcher, source_ids, n_best=1, seed=0, batches=1):
     """Each one's sentence, cap and pieces, and the scores."""
-    [found] = searcher([source_ids], n_best, seed)
+    found = itertools.chain(*searcher(np.array_split(source_ids, batches), n_best, seed))
     real = [
         ((row, cap, pieces[:length].tolist()), score)
         for row, (*fields, cap) in enumerate(found)
@@ -97,13 +98,13 @@ def test_both_forms_find_the_same(case, name):
 
 
 @pytest.mark.slow
-def test_compiled_sampling_repeats_its_seed_and_draws_anew_in_each_call(monkeypatch):
-    monkeypatch.setattr(compiling, "_MOST_CACHE_BYTES", 1)
+def test_compiled_sampling_repeats_its_seed_and_draws_anew_in_each_call():
     decoding = DecodingConfig(top_p=0.9, n_best=2, extra_length=4)
     searcher = Searcher(small_model(**SHORT), decoding, "on")
     source_ids = pad(sentences(1, 0) * 3)
-    assert searcher.padded_shape(*source_ids.shape).rows == 1
-    first, again, other = (hypotheses(searcher, source_ids, 2, seed) for seed in (1, 1, 2**31 - 1))
+    first, again, other = (
+        hypotheses(searcher, source_ids, 2, seed, 3) for seed in (1, 1, 2**31 - 1)
+    )
     assert first == again != other
     assert [row for row, _, _ in first[0]] == [0, 0, 1, 1, 2, 2]
     assert len({tuple(ids) for _, _, ids in first[0]}) > 2
@@ -116,6 +117,17 @@ def test_batches_of_the_default_size_come_to_six_shapes_at_most(config):
     shapes = [searcher.padded_shape(*batch) for batch in batches]
     assert len(set(shapes)) <= 6 and (64, 64) in shapes
     assert all(shape.length >= length for shape, (_, length) in zip(shapes, batches, strict=True))
+
+
+@pytest.mark.slow
+def test_a_compiled_search_runs_no_more_rows_than_the_batch_size():
+    engine = random_engine(num_decoder_layers=1)
+    engine.jit_compile = "on"
+    sources = [f"{SENTENCES[0]} {number}" for number in range(27)]
+    assert all(bare.search(engine, sources, engine.decoding, batch_size=9))
+    programs = engine.searcher(engine.decoding).programs
+    [program] = programs._list_all_concrete_functions()
+    assert program.inputs[0].shape[0] == 9
 
 
 @pytest.fixture
@@ -152,7 +164,7 @@ def test_what_xla_cannot_compile_still_translates_unless_it_was_asked_for(as_on_
     model, source_ids = model_with(InPython), pad(sentences(2, 0))
     decoding = DecodingConfig(beam_size=1, extra_length=2)
     with pytest.raises(tft.UserError, match="XLA could not run the search.*jit_compile=off"):
-        Searcher(model, decoding, "on")([source_ids], 1, 0)
+        hypotheses(Searcher(model, decoding, "on"), source_ids)
     searcher = Searcher(model, decoding, "auto")
     expected = hypotheses(searcher, source_ids)
     with caplog.at_level(logging.WARNING):
@@ -180,16 +192,16 @@ def test_it_follows_the_weights_of_a_mirrored_model_in_mixed_precision():
 def test_half_precision_is_asked_for_and_loses_no_weights(tmp_path):
     exact = random_engine(num_decoder_layers=1)
     exact.save(tmp_path / "model")
-    half = formats.load(tmp_path / "model", precision="float16", jit_compile="off")
+    half = engines.load(tmp_path / "model", precision="float16", jit_compile="off")
     assert (half.model.compute_dtype, half.jit_compile) == ("float16", "off")
     half.save(tmp_path / "again")
-    again = formats.load(tmp_path / "again", ensemble=[tmp_path / "model"], jit_compile="on")
+    again = engines.load(tmp_path / "again", ensemble=[tmp_path / "model"], jit_compile="on")
     assert (again.model.models[0].compute_dtype, again.jit_compile) == ("float32", "on")
     np.testing.assert_equal(again.model.models[0].get_weights(), exact.model.get_weights())
 
     exact.model.decoder_layers[0].feed_forward.output_dense.bias.assign(np.full(32, 1e5))
     exact.save(tmp_path / "large")
     with pytest.raises(tft.UserError, match="overflows float16.*Use precision=bfloat16"):
-        formats.load(tmp_path / "large", precision="float16")
+        engines.load(tmp_path / "large", precision="float16")
     with pytest.raises(tft.UserError, match="jit_compile must be one of auto, off, on"):
-        formats.load(tmp_path / "model", jit_compile="step")
+        engines.load(tmp_path / "model", jit_compile="step")

@@ -2,9 +2,9 @@
 
 import re
 
-from tf_transformer.documents import Document
-from tf_transformer.model_directory import Languages
-from tf_transformer.translation.job import Translation
+from tf_transformer.application.documents import Document
+from tf_transformer.application.translation.job import Translation
+from tf_transformer.stored.model_directory import Languages
 
 
 def capitals(line):

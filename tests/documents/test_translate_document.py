@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from translator.fake_engine import FakeEngine
 
-from tf_transformer import Translator, UserError, formats
+from tf_transformer import Translator, UserError, engines
 from tf_transformer.cli import main
 
 FILES = Path(__file__).with_name("files")
@@ -22,7 +22,7 @@ NAMES = ["app.po", "app.xlf", "en.json", "film.srt", "guide.md", "page.html"]
 @pytest.fixture
 def engine(monkeypatch, tmp_path):
     engine = FakeEngine(capitals)
-    monkeypatch.setattr(formats, "load", lambda *_, **__: engine)
+    monkeypatch.setattr(engines, "load", lambda *_, **__: engine)
     shutil.copytree(FILES, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     return engine

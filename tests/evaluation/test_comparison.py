@@ -11,7 +11,7 @@ import sacrebleu
 from sacrebleu.significance import PairedTest
 from translator.fake_engine import FakeEngine
 
-from tf_transformer import formats
+from tf_transformer import engines
 from tf_transformer.cli import main
 from tf_transformer.evaluation import comparison, scores
 
@@ -97,8 +97,8 @@ def test_each_sentence_has_its_scores(evaluate):
 
 
 def test_models_are_compared_on_one_test_set(evaluate, monkeypatch):
-    engines = {"loud": FakeEngine(), "mute": FakeEngine(lambda text: "hm")}
-    monkeypatch.setattr(formats, "load", lambda name, *_, **__: engines[name])
+    by_name = {"loud": FakeEngine(), "mute": FakeEngine(lambda text: "hm")}
+    monkeypatch.setattr(engines, "load", lambda name, *_, **__: by_name[name])
     write("a.en", GERMAN), write("a.de", [line.upper() for line in GERMAN])
     flags = "--model=loud", "--against=mute", "--data=a.en,a.de", "--output=out"
     loud, mute = evaluate(*flags, "--sentence_scores=s")["systems"]

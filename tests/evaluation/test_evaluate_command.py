@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from translator.fake_engine import FakeEngine
 
-from tf_transformer import Corpus, formats
+from tf_transformer import Corpus, engines
 from tf_transformer.cli import main
 
 LINES = "The dog runs in the garden.\nThe cat sleeps. It is old.\n"
@@ -14,7 +14,7 @@ FILES = ["--hypotheses=hyp.txt", "--references=ref.txt"]
 @pytest.fixture
 def engine(monkeypatch, tmp_path):
     engine = FakeEngine()
-    monkeypatch.setattr(formats, "load", lambda *_, **__: engine)
+    monkeypatch.setattr(engines, "load", lambda *_, **__: engine)
     monkeypatch.chdir(tmp_path)
     for name, text in [("hyp.txt", LINES), ("ref.txt", LINES), ("upper.txt", LINES.upper())]:
         Path(name).write_text(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from translator.fake_engine import FakeEngine
 
-from tf_transformer import Corpus, UserError, cli, formats
+from tf_transformer import Corpus, UserError, cli, engines
 from tf_transformer.corpus import CleaningConfig, prepare
 from tf_transformer.evaluation.model_filter import FilterConfig
 
@@ -52,7 +52,7 @@ class Copier(FakeEngine):
 
 
 def test_a_model_drops_misaligned_pairs_but_not_hard_or_long_ones(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(formats, "load", lambda *_, **__: Copier(max_length=150))
+    monkeypatch.setattr(engines, "load", lambda *_, **__: Copier(max_length=150))
     monkeypatch.chdir(tmp_path)
     sources = [source.lower() for source, _ in Corpus.load("demo:test")]
     good = [(one, one.upper()) for one in [*sources[:90], "quiz quota queue", "long " * 150 + "."]]

@@ -8,9 +8,9 @@ from formats.random_models import random_engine
 from once import once
 from small_models import RELATIVE, ROTARY
 
-from tf_transformer import Corpus, formats, interop
+from tf_transformer import Corpus, engines, interop
 from tf_transformer.config import DecodingConfig
-from tf_transformer.formats.exporting import ExportReport
+from tf_transformer.engines.exporting import ExportReport
 from tf_transformer.text import shortlist
 
 
@@ -23,7 +23,7 @@ def source(real_model):
     """
     blocking = DecodingConfig(beam_size=3, extra_length=6, no_repeat_ngram_size=2)
     makers = {
-        "real": lambda: formats.load(real_model),
+        "real": lambda: engines.load(real_model),
         "relative": lambda: random_engine(blocking, **RELATIVE),
         # An epsilon this large shows if a runtime uses its own instead.
         "post_norm": lambda: random_engine(norm_first=False, layer_norm_epsilon=0.05, **ROTARY),
@@ -70,5 +70,5 @@ def exported(source):
 @pytest.fixture(scope="session")
 def loaded(exported):
     """The same, as an engine."""
-    load = functools.cache(formats.load)
+    load = functools.cache(engines.load)
     return lambda *export, **options: load(exported(*export, **options).path)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tf_transformer import Corpus, TransformerConfig, Vocabulary
 from tf_transformer.config import DecodingConfig
-from tf_transformer.model_directory import Languages
+from tf_transformer.stored.model_directory import Languages
 
 _EAGERNESS_TO_END = 1.0
 
@@ -28,7 +28,7 @@ def vocabulary():
 def random_engine(decoding=None, **settings):
     """Biases and norms are random too, and some of its sentences end before their cap."""
     from tf_transformer import Transformer
-    from tf_transformer.formats.model import ModelEngine
+    from tf_transformer.engines.model import ModelEngine
 
     shape = {"num_encoder_layers": 1, "num_decoder_layers": 2, "d_model": 32, "d_ff": 48}
     config = TransformerConfig.tiny(vocab_size=len(vocabulary()), max_length=40, **shape | settings)

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from formats.random_models import SENTENCES, random_engine
 
-from tf_transformer import Corpus, TransformerConfig, UserError, formats, interop
-from tf_transformer.formats.ctranslate2 import writer as ctranslate2
+from tf_transformer import Corpus, TransformerConfig, UserError, engines, interop
+from tf_transformer.engines.ctranslate2 import writer as ctranslate2
 from tf_transformer.settings import setting
 from tf_transformer.text import shortlist
 
@@ -65,13 +65,13 @@ def test_a_shortlist_is_its_vocabulary_map(source, exported, monkeypatch):
     )
     assert set(found.hypotheses[0]) <= set(pieces(allowed.nonzero()[0].tolist()))
     greedy = model.decoding.replace(beam_size=1)
-    [[short]], [[full]] = (e.translate(SENTENCES[:1], greedy) for e in (formats.load(path), model))
+    [[short]], [[full]] = (e.translate(SENTENCES[:1], greedy) for e in (engines.load(path), model))
     assert short.score != pytest.approx(full.score, abs=0.1)
 
 
 @pytest.mark.slow
 def test_only_a_score_that_would_be_wrong_is_computed_again(source, exported, monkeypatch):
-    engine, model = formats.load(exported("real", "ctranslate2").path), source("real")
+    engine, model = engines.load(exported("real", "ctranslate2").path), source("real")
     monkeypatch.setattr(engine, "_score", again := Mock(side_effect=engine._score))
     texts, greedy = [SENTENCES[0], SENTENCES[2], "I am here."], model.decoding.replace(beam_size=1)
     for decoding, count in ((greedy, 0), (greedy.replace(extra_length=0), 1)):
@@ -90,7 +90,7 @@ def test_what_the_model_may_not_write_is_searched_for_again(tmp_path):
         # The export's check compares greedy translations and their scores with the model's.
         report = interop.export(model, "ctranslate2", tmp_path / str(favourite))
         assert report.agreeing == report.probes
-        engine = formats.load(report.path)
+        engine = engines.load(report.path)
         assert all(best.text for [best] in engine.translate(SENTENCES[:2], engine.decoding))
 
 
@@ -98,7 +98,7 @@ def test_what_the_model_may_not_write_is_searched_for_again(tmp_path):
 def test_many_batches_go_side_by_side_unless_the_files_have_gone(exported, tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     copy = shutil.copytree(exported("real", "ctranslate2").path, tmp_path / "copy")
-    engine, orphan = formats.load(copy), formats.load(copy)
+    engine, orphan = engines.load(copy), engines.load(copy)
     batches = [[f"{text} {n}" for text in SENTENCES[:3]] for n in range(5)] + [[]]
     expected = [[best.text for [best] in engine.translate(b, engine.decoding)] for b in batches]
     for one, lanes in ((engine, 3), (orphan, 1)):
@@ -116,10 +116,10 @@ def test_it_takes_a_gpu_and_the_cpu_if_that_fails(exported, monkeypatch, caplog)
     monkeypatch.setattr(ctranslate2_runtime, "Translator", opened)
     monkeypatch.setattr(ctranslate2_runtime, "get_cuda_device_count", lambda: 1)
     monkeypatch.setattr(ctranslate2_runtime, "get_supported_compute_types", lambda _: {"float32"})
-    assert formats.load(path)._in_lanes is on_gpu
+    assert engines.load(path)._in_lanes is on_gpu
 
     on_gpu.score_batch.side_effect = RuntimeError("Library libcublas.so.12 is not found")
-    assert formats.load(path, precision="float32")._alone.compute_type == "float32"
+    assert engines.load(path, precision="float32")._alone.compute_type == "float32"
     assert "runs on the CPU: Library libcublas" in caplog.text
 
 

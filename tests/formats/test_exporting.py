@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from formats.random_models import random_engine
 
-from tf_transformer import UserError, formats, interop
+from tf_transformer import UserError, engines, interop
 from tf_transformer.cli import run_command
-from tf_transformer.formats import probes
-from tf_transformer.formats.ctranslate2 import writer as ctranslate2
-from tf_transformer.formats.ctranslate2.engine import CTranslate2Engine
-from tf_transformer.formats.saved_model import writer as saved_model
+from tf_transformer.engines import probes
+from tf_transformer.engines.ctranslate2 import writer as ctranslate2
+from tf_transformer.engines.ctranslate2.engine import CTranslate2Engine
+from tf_transformer.engines.saved_model import writer as saved_model
 
 
 @pytest.fixture(scope="module")
@@ -138,4 +138,4 @@ def test_the_command_exports_a_run_and_reports(small, tmp_path, capfd):
     printed = capfd.readouterr()
     assert printed.out.startswith(f"Wrote {output} (ctranslate2, float16, 0.1 MB). ")
     assert printed.err == ""
-    assert formats.load(output).decoding == small.decoding.replace(beam_size=2)
+    assert engines.load(output).decoding == small.decoding.replace(beam_size=2)

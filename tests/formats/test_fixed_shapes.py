@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
 from formats.random_models import SENTENCES, random_engine
 
-from tf_transformer import Corpus, Translator, UserError, formats, interop
+from tf_transformer import Corpus, Translator, UserError, engines, interop
 from tf_transformer.text import shortlist
 
 pytestmark = pytest.mark.slow
@@ -90,7 +90,7 @@ def test_lanes_give_each_sentence_its_own_translation(exported, monkeypatch):
     sentences, found = [f"{text} {n}" for n in range(3) for text in SENTENCES], []
     for threads in ("1", "3"):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        engine = formats.load(exported("real", "fixed", "int8").path)
+        engine = engines.load(exported("real", "fixed", "int8").path)
         found.append([best.text for [best] in engine.translate(sentences, engine.decoding)])
     assert found[0] == found[1] and len(set(found[0])) > 10 and len(engine._lanes) == 3
 
@@ -144,7 +144,7 @@ def test_a_shortlists_product_stays_in_int8(tmp_path, short_pairs, tie_output):
     rows = [one.type for one in made if one.shape[0] > 128 and tuple(one.shape[1:]) == (32,)]
     assert rows == [schema.TensorType.INT8]
 
-    steps = formats.load(path.parent)._alone
+    steps = engines.load(path.parent)._alone
     for text in SENTENCES[:2]:  # The second gathers other rows into the same tensor.
         ids, start = model.padded_ids([text]), np.int32([[model.config.start_id]])
         steps.begin(ids, scoring=False)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from formats.random_models import SENTENCES, random_engine
 
-from tf_transformer import Corpus, Translator, UserError, formats
+from tf_transformer import Corpus, Translator, UserError, engines
 from tf_transformer.evaluation.scores import bleu
 from tf_transformer.interop import FORMATS, export
 from tf_transformer.text.lines import clean
@@ -122,9 +122,9 @@ def test_a_way_to_compute_is_honoured_or_refused(exported, format):
     path = exported("post_norm", format).path
     for name, value in (("jit_compile", "on"), ("precision", "float16")):
         with pytest.raises(UserError, match=f"cannot run with {name}={value}. Leave {name} out"):
-            formats.load(path, **{name: value})
+            engines.load(path, **{name: value})
     if format != "saved_model":  # It is slow to load.
-        assert formats.load(path, jit_compile="off", precision="float32").score(["Hi"], ["Hi"])
+        assert engines.load(path, jit_compile="off", precision="float32").score(["Hi"], ["Hi"])
 
 
 @every_format
@@ -133,10 +133,10 @@ def test_damage_is_named(exported, tmp_path, format):
     weights = copy / WEIGHTS[format]
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(UserError, match=f"{weights.name} is damaged"):
-        formats.load(copy)
+        engines.load(copy)
     weights.unlink()
     with pytest.raises(UserError, match=f"{weights.name} is missing"):
-        formats.load(copy)
+        engines.load(copy)
 
 
 @pytest.mark.parametrize("format", ["tflite", "ctranslate2"])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from text.test_sentences import CASES
 from translator.fake_engine import vocabulary
 
-from tf_transformer.formats.saved_model import text as graph
+from tf_transformer.engines.saved_model import text as graph
 from tf_transformer.text import sentences
 from tf_transformer.text.lines import clean
 

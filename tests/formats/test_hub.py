@@ -10,10 +10,10 @@ from formats.checkpoints import edit, made_by_peer, weights_of
 from formats.stand_in_hub import StandInHub
 from huggingface_hub import constants, hf_api, hf_hub_download
 
-from tf_transformer import Translator, UserError, formats, interop
+from tf_transformer import Translator, UserError, engines, importers, interop
 from tf_transformer.cli import main
-from tf_transformer.formats.hub import open_folder
-from tf_transformer.model_directory import Description
+from tf_transformer.importers.hub import open_folder
+from tf_transformer.stored.model_directory import Description
 
 pytestmark = [pytest.mark.slow, checkpoints.needs_peers]
 
@@ -53,7 +53,7 @@ def test_a_hub_id_is_imported_once_and_then_needs_no_hub(hub, tmp_path):
     assert "model.safetensors" not in hub.downloaded
     assert Translator.load("group/tiny", "de").engine.languages == ("en", "de")
     local = checkpoints.imported_once("t5", "tasks", target_lang="German")
-    assert weights_of(formats.resolve("group/tiny", "de")) == weights_of(local)
+    assert weights_of(importers.resolve("group/tiny", "de")) == weights_of(local)
 
     requests = hub.requests
     assert Translator.load("group/tiny", "fr").engine.languages == ("en", "fr")
@@ -61,7 +61,7 @@ def test_a_hub_id_is_imported_once_and_then_needs_no_hub(hub, tmp_path):
         Translator.load("group/tiny")
     assert hub.requests == requests
     shutil.copytree(local, tmp_path / "group/tiny")
-    assert formats.load("group/tiny").languages.target == "de"  # The path wins.
+    assert engines.load("group/tiny").languages.target == "de"  # The path wins.
 
 
 def test_a_typing_error_is_called_one(hub, tmp_path, capsys):
@@ -88,7 +88,7 @@ def test_a_revision_is_chosen_and_its_commit_is_recorded(hub, tmp_path):
     (newer / "README.md").write_text("Licence: its authors'\n")
     old, new = hub.publish(first, "release/v1.0"), hub.publish(newer)
     for revision, commit in [("", new), ("@release/v1.0", old), (f"@{old}", old)]:
-        stored = Description.read(formats.resolve(f"group/tiny{revision}", "de"))
+        stored = Description.read(importers.resolve(f"group/tiny{revision}", "de"))
         assert stored.origin == f"group/tiny@{commit}"
         assert stored.config.max_length == (100 if commit == new else 512)
         assert f"group/tiny/tree/{commit}".encode() in stored.card  # Exports carry the card.

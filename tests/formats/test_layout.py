@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from tf_transformer import UserError, formats
-from tf_transformer.formats import layout
+from tf_transformer import UserError, engines
+from tf_transformer.stored import layout
 
 
 def make(directory, *names):
@@ -37,7 +37,7 @@ def test_each_kind_is_told_by_its_files(tmp_path, names, given, format, found):
 def test_another_programs_export_is_refused(tmp_path, name):
     make(tmp_path, name)
     with pytest.raises(UserError, match="not a whole export of tf_transformer's"):
-        formats.load(tmp_path)
+        engines.load(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from formats import checkpoints
 from formats import t5_checks as checks
 from formats.checkpoints import edit, made_by_peer
 
-from tf_transformer import Translator, UserError, formats, interop, make_dataset
+from tf_transformer import Translator, UserError, engines, interop, make_dataset
 from tf_transformer.cli import main
 
 pytestmark = [pytest.mark.slow, checkpoints.needs_peers]
@@ -32,7 +32,7 @@ def theirs(name):
 
 @pytest.mark.parametrize("name", ["m2m", "nllb"])
 def test_ids_logits_and_beam_output_are_equal(name):
-    peer, engine = made_by_peer("m2m"), formats.load(imported(name))
+    peer, engine = made_by_peer("m2m"), engines.load(imported(name))
     expected = checks.recorded(peer, name)
     checks.assert_equal_ids(engine.vocabulary, PROBES, expected)
     for n, one in enumerate(expected[:2]):
@@ -51,7 +51,7 @@ def test_an_export_forces_the_language_too(tmp_path, format):
         {"format": "tflite", "fixed_shapes": True} if format == "fixed" else {"format": format}
     )
     report = interop.export(imported("nllb"), output=tmp_path / "export", **options)
-    assert translations(formats.load(report.path)) == theirs("nllb")
+    assert translations(engines.load(report.path)) == theirs("nllb")
 
 
 def test_exports_that_cannot_force_it_refuse(tmp_path):
@@ -67,7 +67,7 @@ def test_it_gains_characters_trains_and_is_saved_with_its_language(tmp_path):
     dataset = make_dataset(PROBES, grown.vocabulary, batch_tokens=512)
     assert grown.model.fit(dataset, verbose=0).history["loss"][0] < 5
     grown.save(tmp_path / "model")
-    engine = formats.load(tmp_path / "model")
+    engine = engines.load(tmp_path / "model")
     assert engine.model.first_id == engine.vocabulary.encode("¶", target=True)[0]
     assert engine.vocabulary.pieces([engine.model.first_id]) == ["__de__"]
 

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tf_transformer.decoding import beam_search, search
-from tf_transformer.formats import numpy_search
+from tf_transformer.engines import numpy_search
 
 START, END = 0, 1
 CAPS = np.array([0, 1, 3, 7, 7, 12, 12, 5], np.int32)

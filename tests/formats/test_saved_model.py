@@ -10,9 +10,9 @@ import tensorflow as tf
 from formats.random_models import SENTENCES
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tf_transformer import Translator, UserError, formats
-from tf_transformer.formats.saved_model import allowed_ops
-from tf_transformer.formats.saved_model.writer import MOST_SENTENCES
+from tf_transformer import Translator, UserError, engines
+from tf_transformer.engines.saved_model import allowed_ops
+from tf_transformer.engines.saved_model.writer import MOST_SENTENCES
 from tf_transformer.text.lines import clean
 
 pytestmark = pytest.mark.slow
@@ -98,7 +98,7 @@ def test_a_graph_that_does_more_than_compute_is_not_loaded(exported, tmp_path, o
     description = copy / "assets.extra" / "config.json"
     description.write_text(json.dumps(json.loads(description.read_text()) | {"sha256": {}}))
     with pytest.raises(UserError, match=op):
-        formats.load(copy)
+        engines.load(copy)
 
 
 def test_paragraphs_are_translated_sentence_by_sentence(loaded):

@@ -11,11 +11,11 @@ from formats import t5_checks as checks
 from formats.checkpoints import T5_PREFIX, edit, imported_once
 from safetensors.numpy import load_file, save_file
 
-from tf_transformer import Translator, UserError, formats, interop, make_dataset
+from tf_transformer import Translator, UserError, engines, interop, make_dataset
 from tf_transformer.backend import devices
 from tf_transformer.cli import main
 from tf_transformer.config import DecodingConfig, TrainingConfig
-from tf_transformer.model_directory import Description
+from tf_transformer.stored.model_directory import Description
 from tf_transformer.text.vocabulary import Vocabulary
 from tf_transformer.training import run
 from tf_transformer.training.plan import Plan
@@ -49,7 +49,7 @@ def folder(peer, tmp_path):
 
 @pytest.mark.parametrize("name", CHOICES)
 def test_ids_logits_and_greedy_text_are_equal(peer, name):
-    engine = formats.load(imported_once("t5", name, **CHOICES[name]))
+    engine = engines.load(imported_once("t5", name, **CHOICES[name]))
     expected = checks.recorded(peer, name)
     assert engine.vocabulary.unknown_id in expected[0]["input_ids"]
     assert engine.languages.target == (None if name == "mt5" else "de")
@@ -126,13 +126,13 @@ def test_a_saved_model_takes_plain_text_and_writes_added_characters(translator, 
 
 
 def test_ctranslate2_adds_the_prefix(peer, imported, tmp_path):
-    export = formats.load(interop.export(imported, "ctranslate2", tmp_path / "export").path)
+    export = engines.load(interop.export(imported, "ctranslate2", tmp_path / "export").path)
     assert checks.greedy(export, SOURCES) == checks.their_greedy(checks.recorded(peer, "tasks")[1:])
 
 
 def test_training_adds_the_prefix_and_warns_of_unknown_characters(imported, capsys):
     for language in ("de", "fr"):  # The second must not find the first's ids in the cache.
-        engine = formats.load(imported, language)
+        engine = engines.load(imported, language)
         pairs = [("The dog sleeps.", "Der Hund schläft 東京.")]
         (source, *_), _ = next(iter(make_dataset(pairs, engine.vocabulary, batch_tokens=64)))
         text = engine.vocabulary.decode(source[0].numpy())
@@ -165,7 +165,7 @@ def test_a_wrong_choice_is_refused_before_the_weights_are_read(folder, tmp_path,
 
 def test_a_prefix_of_ones_own_is_not_replaced_or_mistaken_for_text(folder, tmp_path):
     interop.import_model(folder, tmp_path / "model", prefix="The ")
-    vocabulary = formats.load(tmp_path / "model", "de").vocabulary
+    vocabulary = engines.load(tmp_path / "model", "de").vocabulary
     assert vocabulary.decode(vocabulary.encode("The dog")) == "The The dog"
 
 

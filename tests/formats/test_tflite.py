@@ -8,11 +8,12 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from formats.random_models import SENTENCES
 
-from tf_transformer import Corpus, Translator, UserError, formats, interop
+from tf_transformer import Corpus, Translator, UserError, engines, interop
 from tf_transformer.cli import export, main
+from tf_transformer.engines import numpy_search
+from tf_transformer.engines.tflite import dynamic_steps
 from tf_transformer.evaluation.scores import bleu
-from tf_transformer.formats import layout, numpy_search
-from tf_transformer.formats.tflite import dynamic_steps
+from tf_transformer.stored import layout
 from tf_transformer.text.lines import clean
 from tf_transformer.text.shortlist import Shortlist
 
@@ -65,13 +66,13 @@ def test_lanes_give_each_sentence_its_own_translation(exported, monkeypatch):
     found = []
     for threads in ("1", "3"):
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
-        engine = formats.load(exported("real", "tflite").path)
+        engine = engines.load(exported("real", "tflite").path)
         found.append([best.text for [best] in engine.translate(sentences, engine.decoding)])
     assert found[0] == found[1] and len(set(found[0])) > 10 and len(engine._lanes) == 3
 
 
 def test_it_works_after_ctrl_c_and_after_its_files_have_gone(exported, tmp_path, monkeypatch):
-    engine = formats.load(shutil.copytree(exported("real", "tflite").path, tmp_path / "copy"))
+    engine = engines.load(shutil.copytree(exported("real", "tflite").path, tmp_path / "copy"))
     shutil.rmtree(tmp_path / "copy")
     expected = engine.translate(SENTENCES * 4, engine.decoding)[0][0].text
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
@@ -104,7 +105,7 @@ def test_pairs_are_scored_in_parts_that_fit(loaded, monkeypatch, name, most):
 
 def test_int8_refuses_to_compute_in_float32(exported):
     with pytest.raises(UserError, match="int8 TFLite export cannot run with precision=float32"):
-        formats.load(exported("real", "tflite", "int8").path, precision="float32")
+        engines.load(exported("real", "tflite", "int8").path, precision="float32")
 
 
 def test_a_shortlist_limits_each_sentence_to_its_own_pieces(source, exported, loaded, tmp_path):
@@ -134,6 +135,6 @@ def test_a_shortlist_loses_at_most_0_3_bleu(source, loaded, real_data, tmp_path)
     sources, references = zip(*test, strict=True)
     full, short = (
         bleu(Translator.from_engine(engine).translate(sources), references)
-        for engine in (loaded("real", "tflite", "int8"), formats.load(report.path))
+        for engine in (loaded("real", "tflite", "int8"), engines.load(report.path))
     )
     assert short >= full - 0.3

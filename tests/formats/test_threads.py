@@ -7,7 +7,7 @@ import pytest
 from formats.random_models import SENTENCES
 
 from tf_transformer import Translator
-from tf_transformer.formats.model import ModelEngine
+from tf_transformer.engines.model import ModelEngine
 
 pytestmark = pytest.mark.slow
 

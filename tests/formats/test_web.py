@@ -10,7 +10,7 @@ from formats.random_models import SENTENCES
 from server.serving import GatedEngine, german, serving
 
 from tf_transformer import Corpus, Translator, UserError, interop
-from tf_transformer.formats.web.page import about
+from tf_transformer.engines.web.page import about
 
 pytestmark = [pytest.mark.slow, browser.needs_browser]
 

@@ -13,9 +13,9 @@ import uvicorn
 from commands import ROOT, environment
 from translator.fake_engine import FakeEngine
 
-from tf_transformer.server import app
-from tf_transformer.server.limits import Limits
-from tf_transformer.server.service import Service
+from tf_transformer.application.server import app
+from tf_transformer.application.server.limits import Limits
+from tf_transformer.application.server.service import Service
 
 PREDICT = "/v1/models/translator:predict"
 

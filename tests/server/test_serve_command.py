@@ -17,8 +17,8 @@ from tf_transformer.cli import run_command
 SLOW_SERVER = """
 import sys, time
 from translator.fake_engine import FakeEngine
-from tf_transformer import cli, formats
-formats.load = lambda *_, **__: FakeEngine(lambda text: time.sleep("Slow" in text) or text)
+from tf_transformer import cli, engines
+engines.load = lambda *_, **__: FakeEngine(lambda text: time.sleep("Slow" in text) or text)
 status = cli.run_command("serve", sys.argv[1:])
 sys.exit(status or "tensorflow" in sys.modules)
 """

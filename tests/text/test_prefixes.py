@@ -4,8 +4,8 @@ import json
 import pytest
 
 from tf_transformer import Corpus, TransformerConfig, UserError, Vocabulary
-from tf_transformer.formats import targets
-from tf_transformer.model_directory import Description, Languages
+from tf_transformer.stored import targets
+from tf_transformer.stored.model_directory import Description, Languages
 from tf_transformer.text.prefixes import Prefixes
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tf_transformer.protection.finding import mask
+from tf_transformer.application.protection.finding import mask
 from tf_transformer.text import sentences
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=100)

@@ -9,8 +9,8 @@ import runs
 from once import once
 
 from tf_transformer import interop
-from tf_transformer.formats import layout
-from tf_transformer.model_directory import WEIGHTS, sha256
+from tf_transformer.stored import layout
+from tf_transformer.stored.model_directory import WEIGHTS, sha256
 from tf_transformer.training import checkpoints, chief, reporting, run, stopwatch, validation
 from tf_transformer.training.schedule import RunSchedule
 from tf_transformer.training.supervisor import Supervisor

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import tf_transformer as tft
 from tf_transformer import UserError
 from tf_transformer.cli import main
-from tf_transformer.model_directory import Description
+from tf_transformer.stored.model_directory import Description
 
 pytestmark = pytest.mark.slow
 

@@ -17,7 +17,7 @@ from runs import assert_same, before_step
 from tf_transformer import Corpus, Vocabulary
 from tf_transformer.cli import main
 from tf_transformer.model.loss import SmoothedCrossEntropy
-from tf_transformer.model_directory import Description
+from tf_transformer.stored.model_directory import Description
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("exports")]
 

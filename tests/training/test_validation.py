@@ -3,8 +3,8 @@
 from translator.fake_engine import vocabulary
 
 import tf_transformer as tft
-from tf_transformer.formats.engine import Engine, Hypothesis
-from tf_transformer.model_directory import Description
+from tf_transformer.engines.engine import Engine, Hypothesis
+from tf_transformer.stored.model_directory import Description
 from tf_transformer.training import validation
 
 

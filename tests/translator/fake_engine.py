@@ -3,10 +3,10 @@
 import functools
 import sys
 
-from tf_transformer import formats
+from tf_transformer import engines
 from tf_transformer.cli import main
 from tf_transformer.config import TransformerConfig
-from tf_transformer.formats.engine import Engine, Hypothesis, Languages
+from tf_transformer.engines.engine import Engine, Hypothesis, Languages
 from tf_transformer.text.vocabulary import Vocabulary
 
 
@@ -58,5 +58,5 @@ class FakeEngine(Engine):
 
 
 if __name__ == "__main__":  # The real commands on this engine, for tests that need a process.
-    formats.load = lambda *_, **__: FakeEngine()
+    engines.load = lambda *_, **__: FakeEngine()
     sys.exit(main())

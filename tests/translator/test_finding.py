@@ -1,7 +1,7 @@
 import pytest
 
-from tf_transformer.protection import syntax
-from tf_transformer.protection.finding import mask
+from tf_transformer.application.protection import syntax
+from tf_transformer.application.protection.finding import mask
 from tf_transformer.text import sentences
 from tf_transformer.text.scripts import without_invisible
 

@@ -8,9 +8,9 @@ import pytest
 from translator.fake_engine import FakeEngine
 
 from tf_transformer import Translator
-from tf_transformer.formats.engine import Hypothesis, Languages
-from tf_transformer.protection import Glossary, inflection, numbers
-from tf_transformer.translation.job import Job
+from tf_transformer.application.protection import Glossary, inflection, numbers
+from tf_transformer.application.translation.job import Job
+from tf_transformer.engines.engine import Hypothesis, Languages
 
 ANSWERS = Path(__file__).with_name("right_answers.jsonl").read_bytes().splitlines()
 

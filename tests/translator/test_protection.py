@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from translator.fake_engine import FakeEngine
 
 from tf_transformer import Translator, UserError
-from tf_transformer.protection import Glossary
+from tf_transformer.application.protection import Glossary
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 GERMAN = {"the": "der", "dog": "Hund", "sees": "sieht", "cat": "Katze", "runs": "rennt"}

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from translator.fake_engine import FakeEngine
 
-from tf_transformer import UserError, formats
+from tf_transformer import UserError, engines
 from tf_transformer.cli import main, streams
 from tf_transformer.config import DecodingConfig
 from tf_transformer.text.lines import LINE_LIMIT
@@ -23,7 +23,7 @@ PATIENCE = 60  # Seconds after which a test that would hang fails instead.
 @pytest.fixture
 def engine(monkeypatch, tmp_path):
     engine = FakeEngine()
-    monkeypatch.setattr(formats, "load", lambda *_, **__: engine)
+    monkeypatch.setattr(engines, "load", lambda *_, **__: engine)
     monkeypatch.chdir(tmp_path)
     Path("in.txt").write_text("A dog. A cat.\n\nSchläft 😀\n", "utf-8")
     return engine

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from translator.fake_engine import FakeEngine
 
 from tf_transformer import Translator, UserError
+from tf_transformer.application.protection.finding import mask
 from tf_transformer.config import DecodingConfig, TransformerConfig
-from tf_transformer.protection.finding import mask
 from tf_transformer.text.lines import LINE_LIMIT, clean
 from tf_transformer.text.scripts import without_invisible
 from tf_transformer.text.vocabulary import Vocabulary

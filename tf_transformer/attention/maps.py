@@ -9,7 +9,7 @@ from tf_transformer.errors import UserError
 from tf_transformer.text.lines import clean
 
 if TYPE_CHECKING:
-    from tf_transformer.formats.model import ModelEngine
+    from tf_transformer.engines.model import ModelEngine
 
 TITLES = {
     "encoder": "Encoder self-attention",

@@ -6,12 +6,12 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from tf_transformer import files, formats
+from tf_transformer import engines, files, importers
 from tf_transformer.attention.maps import TITLES, AttentionMap, measure
 from tf_transformer.errors import UserError
-from tf_transformer.formats import layout
-from tf_transformer.translator import Translator
+from tf_transformer.stored import layout
 
 SUFFIXES = (".png", ".svg", ".html")
 
@@ -62,7 +62,7 @@ class AttentionView:
 
 
 def show_attention(
-    model: Translator | files.PathLike,
+    model: Any,
     text: str,
     translation: str | None = None,
     *,
@@ -79,12 +79,13 @@ def show_attention(
     """
     if kind not in (None, *TITLES):
         raise UserError(f"kind must be one of {', '.join(TITLES)}, not {kind!r}.")
+    engine = getattr(model, "engine", None)
     if isinstance(model, str | os.PathLike):
-        found = layout.locate(formats.resolve(model, target_lang))
-        model = Translator.load(model, target_lang) if found.format == "model" else model
-    from tf_transformer.formats.model import ModelEngine
+        found = layout.locate(importers.resolve(model, target_lang))
+        engine = engines.load(model, target_lang) if found.format == "model" else None
+    from tf_transformer.engines.model import ModelEngine
 
-    if not isinstance(engine := getattr(model, "engine", None), ModelEngine):
+    if not isinstance(engine, ModelEngine):
         raise UserError(
             "Attention is shown for a run, a model directory or a Translator of a Transformer. "
             "An export does not give its attention weights."

@@ -12,7 +12,7 @@ def define_flags(flags: Flags) -> None:
 
 def run(flags: Flags) -> None:
     models = flags.listed("models")
-    from tf_transformer.formats import averaging
+    from tf_transformer.importers import averaging
 
     averaging.average(models, flags.output)
     print(f"Model: {flags.output} (the mean of {len(models)})")

@@ -9,7 +9,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tf_transformer import formats
+from tf_transformer import engines
+from tf_transformer.application.translation.job import Job
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
 from tf_transformer.cli.translate import (
@@ -21,13 +22,12 @@ from tf_transformer.cli.translate import (
 )
 from tf_transformer.config import DecodingConfig
 from tf_transformer.corpus import Corpus, ReadingConfig, named
+from tf_transformer.engines.batches import BATCH_SIZE
+from tf_transformer.engines.engine import Engine, EngineConfig
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import comparison, scores, texts
 from tf_transformer.evaluation.texts import Texts
-from tf_transformer.formats import targets
-from tf_transformer.formats.engine import Engine, EngineConfig
-from tf_transformer.translation.batches import BATCH_SIZE
-from tf_transformer.translation.job import Job
+from tf_transformer.stored import targets
 
 _MODES = "Give either --model and --data, or --hypotheses and --references."
 _SCORED = {
@@ -114,25 +114,25 @@ def _translate(flags: Flags, reading: ReadingConfig) -> Texts:
     options = check_decoding_flags(flags) | {"n_best": 1}
     check_glossary_flag(flags)
     computing = flags.given(EngineConfig)
-    engines: list[tuple[str, Engine]] = []
+    models: list[tuple[str, Engine]] = []
     for name in [flags.model, *flags.listed("against")]:
-        ensemble = [] if engines else flags.listed("ensemble")
-        engine = formats.load(
+        ensemble = [] if models else flags.listed("ensemble")
+        engine = engines.load(
             name, reading.target_lang, insist=False, ensemble=ensemble, **computing
         )
-        engines.append((" + ".join([name, *ensemble]), engine))
+        models.append((" + ".join([name, *ensemble]), engine))
         reading = reading.falling_back_on(*engine.languages)
     corpus = Corpus.load(_with_split(flags.data), **reading.to_dict())
     pairs = list(corpus)
     if not pairs:
         raise UserError(f"{corpus.name} holds no pairs, so there is nothing to score.")
     target_lang = reading.target_lang or corpus.languages[1]
-    for name, engine in engines:
+    for name, engine in models:
         engine.adopt(targets.with_language(engine.description, target_lang, name, insist=False))
-    comparison.check_size(len(engines), len(pairs))
+    comparison.check_size(len(models), len(pairs))
     _check_outputs(flags, {"--data": corpus.files, "--glossary": [flags.glossary or os.devnull]})
     how = {"split_sentences": False, "protect": flags.protect, "glossary": flags.glossary}
-    jobs = [(name, Job(engine, options, flags.batch_size, **how)) for name, engine in engines]
+    jobs = [(name, Job(engine, options, flags.batch_size, **how)) for name, engine in models]
     systems: list[texts.System] = []
     for name, job in jobs:
         with streams.open_output((not systems and flags.output) or os.devnull) as write:

@@ -3,13 +3,13 @@
 The search flags become the export's defaults. A SavedModel has them built in.
 """
 
-from tf_transformer import formats
+from tf_transformer import importers
 from tf_transformer.cli.flags import Flags
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.corpus import Corpus, ReadingConfig
-from tf_transformer.formats import layout
-from tf_transformer.formats.exporting import ALL_FORMATS, QUANTIZATIONS, export
-from tf_transformer.model_directory import Description
+from tf_transformer.engines.exporting import ALL_FORMATS, QUANTIZATIONS, export
+from tf_transformer.stored import layout
+from tf_transformer.stored.model_directory import Description
 
 
 def define_flags(flags: Flags) -> None:
@@ -43,7 +43,7 @@ def run(flags: Flags) -> None:
     options["fixed_shapes"] = flags.fixed_shapes
     if flags.shortlist:
         reading = flags.given(ReadingConfig)
-        found = layout.locate(formats.resolve(flags.model, flags.target_lang))
+        found = layout.locate(importers.resolve(flags.model, flags.target_lang))
         if found.format == "model" and not {"source_lang", "target_lang"} & set(reading):
             languages = Description.read(found.path).languages
             reading |= {"source_lang": languages.source, "target_lang": languages.target}

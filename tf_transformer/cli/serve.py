@@ -7,14 +7,14 @@ import os
 import re
 from pathlib import Path
 
+from tf_transformer.application.server.limits import Limits
 from tf_transformer.cli import translate
 from tf_transformer.cli.flags import Flags
 from tf_transformer.config import DecodingConfig
+from tf_transformer.engines.batches import BATCH_SIZE
+from tf_transformer.engines.engine import EngineConfig
 from tf_transformer.errors import UserError
-from tf_transformer.formats import layout
-from tf_transformer.formats.engine import EngineConfig
-from tf_transformer.server.limits import Limits
-from tf_transformer.translation.batches import BATCH_SIZE
+from tf_transformer.stored import layout
 
 
 def define_flags(flags: Flags) -> None:
@@ -45,8 +45,8 @@ def run(flags: Flags) -> None:
         raise UserError("--model_name may hold only letters, digits and the characters _ . and -.")
     translate.check_glossary_flag(flags)
 
-    from tf_transformer.server import app
-    from tf_transformer.server.service import Service
+    from tf_transformer.application.server import app
+    from tf_transformer.application.server.service import Service
 
     with app.bind(flags.host, flags.port) as bound:
         service = Service(

@@ -67,8 +67,8 @@ def run(flags: Flags) -> None:
 
 
 def make_plan(flags: Flags) -> Plan:
-    from tf_transformer import formats, model_directory
-    from tf_transformer.formats import targets
+    from tf_transformer import importers
+    from tf_transformer.stored import model_directory, targets
     from tf_transformer.text.vocabulary import Vocabulary
 
     model_dir = _model_dir(flags)
@@ -84,7 +84,7 @@ def make_plan(flags: Flags) -> Plan:
         raise UserError(f"--vocabulary has {len(vocabulary)} pieces; leave out --vocab_size.")
     init_from = stored = None
     if flags.init_from:
-        init_from = model_directory.find(formats.resolve(flags.init_from, reading.target_lang))
+        init_from = model_directory.find(importers.resolve(flags.init_from, reading.target_lang))
         run = Path(model_dir).expanduser().resolve()
         if any(
             one.expanduser().resolve().is_relative_to(run)

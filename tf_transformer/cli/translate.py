@@ -15,16 +15,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tf_transformer import documents, formats
+from tf_transformer import engines
+from tf_transformer.application import documents
+from tf_transformer.application.translation.job import Job
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
 from tf_transformer.cli.streams import Row
 from tf_transformer.config import DecodingConfig
+from tf_transformer.engines.batches import BATCH_SIZE, check_batch_size
+from tf_transformer.engines.engine import Engine, EngineConfig, Languages
 from tf_transformer.errors import UserError
-from tf_transformer.formats.engine import Engine, EngineConfig, Languages
 from tf_transformer.text.lines import clean, is_damaged, read_raw_lines, warn_of_damage
-from tf_transformer.translation.batches import BATCH_SIZE, check_batch_size
-from tf_transformer.translation.job import Job
 
 _BATCHES_SORTED_TOGETHER = 32
 _ONLY_FOR_LINES = ("targets", "json", "n_best", "keep_layout")
@@ -78,7 +79,7 @@ def check_glossary_flag(flags: Flags) -> None:
 def load_engine(flags: Flags) -> Engine:
     """The engine that --model, --target_lang, --ensemble and `EngineConfig`'s flags ask for."""
     ensemble = flags.listed("ensemble")
-    return formats.load(
+    return engines.load(
         flags.model, flags.target_lang, ensemble=ensemble, **flags.given(EngineConfig)
     )
 

@@ -5,7 +5,6 @@ XLA makes a program for each shape, which takes seconds. So batches are padded t
 
 import collections
 import contextlib
-import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -27,7 +26,6 @@ logger = logging.getLogger(__name__)
 
 _SHORTEST = 64  # Padded lengths are this, times a power of 4.
 _ROWS = (1, 8, 64, 128, 256, 512, 1024)
-_MOST_CACHE_BYTES = 1.5 * 2**30  # A program whose cache would be larger gets fewer rows.
 # An estimate for a GPU: compiling takes about 10 s, and saves about 10 ms of launches in each step.
 _STEPS_THAT_REPAY_COMPILING = 1000
 
@@ -57,6 +55,14 @@ def choose_xla(wanted: str, decoding: DecodingConfig) -> str:
     return "off" if wanted == "auto" and never else wanted
 
 
+def padded_length(length: int, max_length: int) -> int:
+    """The length of the program that takes sources of `length` ids."""
+    padded = _SHORTEST
+    while padded < length:
+        padded *= 4
+    return max(length, min(padded, max_length))
+
+
 class Searcher:
     """One model's search with one set of options, as a graph and as XLA programs.
 
@@ -65,7 +71,7 @@ class Searcher:
     """
 
     def __init__(self, model: Transformer, decoding: DecodingConfig, jit_compile: str) -> None:
-        self._config, self._decoding, self._jit_compile = model.config, decoding, jit_compile
+        self._config, self._jit_compile = model.config, jit_compile
         self._steps: collections.Counter[Shape] = collections.Counter()
         sampler = new_sampler(decoding, model.config.vocab_size) if decoding.samples else None
 
@@ -81,73 +87,55 @@ class Searcher:
         self.graph = traced(find, input_signature=any_shape)
         self.programs = traced(find, jit_compile=True)
 
-    def __call__(self, batches: Sequence[np.ndarray], n_best: int, seed: int) -> list[list[Found]]:
-        """Searches batches of padded ids. Compiled programs take their sentences regrouped.
+    def __call__(
+        self,
+        batches: Sequence[np.ndarray],
+        n_best: int,
+        seed: int,
+        room: Callable[[int], int] = lambda length: _ROWS[-1],
+    ) -> Iterator[list[Found]]:
+        """Searches batches of padded ids. `room` gives the most rows for a padded length.
 
         A beam search takes any `n_best` without a new graph. Sampling takes only its options' own.
         """
-        sources = [row[row != self._config.pad_id] for batch in batches for row in batch]
-        found: dict[int, Found] = {}
+        shapes = [self.padded_shape(len(batch), batch.shape[1], room) for batch in batches]
+        for batch, shape in zip(batches, shapes, strict=True):
+            self._steps[shape] += batch.shape[1]  # A search takes about a step for each piece.
+        for number, (batch, shape) in enumerate(zip(batches, shapes, strict=True)):
+            if not len(batch):
+                yield []
+                continue
+            options = tf.constant(n_best), tf.constant((seed + number) % 2**31)
+            found = self._compiled(batch, shape, *options)
+            hypotheses, caps = found or self.graph(tf.constant(batch), *options)
+            fields = [field.numpy()[:, :n_best].copy() for field in hypotheses]
+            yield list(map(Found, *fields, caps.numpy()[: len(batch)]))
 
-        def run(function: Callable[..., Any], indices: Sequence[int], shape: Shape) -> None:
-            source_ids = np.full(shape, self._config.pad_id, np.int32)
-            # Spare rows repeat the sentences, so that they are done as soon as those are.
-            for row, index in zip(source_ids, itertools.cycle(indices)):
-                row[: len(sources[index])] = sources[index]
-            own_seed = tf.constant((seed + indices[0]) % 2**31)
-            hypotheses, caps = function(tf.constant(source_ids), tf.constant(n_best), own_seed)
-            wanted = [field.numpy()[:, :n_best].copy() for field in hypotheses]
-            found.update(zip(indices, map(Found, *wanted, caps.numpy()), strict=False))
+    def padded_shape(
+        self, rows: int, length: int, room: Callable[[int], int] = lambda length: _ROWS[-1]
+    ) -> Shape:
+        """Batches of up to 64 sentences of up to 256 pieces come to at most six shapes."""
+        length = padded_length(length, self._config.max_length)
+        rounded = next((n for n in _ROWS if n >= rows), rows)
+        return Shape(max(rows, min(rounded, room(length))), length)
 
+    def _compiled(self, batch: np.ndarray, shape: Shape, *options: tf.Tensor) -> Any:
+        """The result of the program for `shape`, or None if that is not to be compiled."""
+        repaid = self._steps[shape] >= _STEPS_THAT_REPAY_COMPILING
+        if self._jit_compile == "off" or (self._jit_compile == "auto" and not repaid):
+            return None
+        source_ids = np.full(shape, self._config.pad_id, np.int32)
+        # Spare rows repeat the sentences, so that they are done as soon as those are.
+        source_ids[:, : batch.shape[1]] = np.resize(batch, (shape.rows, batch.shape[1]))
         try:
-            for indices, shape in self._to_compile(sources, max(map(len, batches), default=0)):
-                run(self.programs, indices, shape)
+            return self.programs(tf.constant(source_ids), *options)
         except tf.errors.OpError as error:  # An op that XLA lacks, or too little memory.
             reason = f"XLA could not run the search ({error.message.strip().splitlines()[0]})."
             if self._jit_compile == "on":
                 raise UserError(f"{reason} Use jit_compile=off.") from error
             logger.warning(f"{reason} It goes on uncompiled.")
             self._jit_compile = "off"
-
-        ends = itertools.accumulate(map(len, batches), initial=0)
-        places = list(itertools.starmap(range, itertools.pairwise(ends)))
-        for batch, place in zip(batches, places, strict=True):
-            if left := [index for index in place if index not in found]:
-                run(self.graph, left, Shape(len(left), batch.shape[1]))
-        return [[found[index] for index in place] for place in places]
-
-    def padded_shape(self, rows: int, length: int) -> Shape:
-        """Batches of up to 64 sentences of up to 256 pieces come to at most six shapes."""
-        config, decoding, padded = self._config, self._decoding, self._padded_length(length)
-        hypotheses = decoding.n_best if decoding.samples else decoding.beam_size
-        entries = (padded + decoding.extra_length) * hypotheses
-        cache_bytes = entries * config.num_decoder_layers * 2 * config.d_model * tf.float32.size
-        fitting = [n for n in _ROWS if n == 1 or n * cache_bytes <= _MOST_CACHE_BYTES]
-        return Shape(next((n for n in fitting if n >= rows), fitting[-1]), padded)
-
-    def _padded_length(self, length: int) -> int:
-        padded = _SHORTEST
-        while padded < length:
-            padded *= 4
-        return max(length, min(padded, self._config.max_length))
-
-    def _to_compile(
-        self, sources: Sequence[np.ndarray], batch_size: int
-    ) -> Iterator[tuple[list[int], Shape]]:
-        """The indices of the sources for each call of a compiled program, with its shape."""
-        if self._jit_compile == "off":
-            return
-        lengths = [len(source) for source in sources]
-        longest_first = sorted(range(len(sources)), key=lambda index: -lengths[index])
-        groups = itertools.groupby(longest_first, lambda index: self._padded_length(lengths[index]))
-        for length, group in groups:
-            indices = list(group)
-            shape = self.padded_shape(min(len(indices), batch_size), length)
-            calls = [indices[at : at + shape.rows] for at in range(0, len(indices), shape.rows)]
-            # A call takes about as many steps as its longest source has pieces.
-            self._steps[shape] += sum(lengths[call[0]] for call in calls)
-            if self._jit_compile == "on" or self._steps[shape] >= _STEPS_THAT_REPAY_COMPILING:
-                yield from ((call, shape) for call in calls)
+            return None
 
 
 def _matrices_cast_once(model: Transformer) -> contextlib.AbstractContextManager[Any]:

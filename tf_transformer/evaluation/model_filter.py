@@ -10,17 +10,15 @@ import itertools
 import logging
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tf_transformer import engines
 from tf_transformer.corpus import Corpus
+from tf_transformer.engines import Engine, bare
 from tf_transformer.errors import UserError
 from tf_transformer.settings import Settings, setting
 from tf_transformer.text import languages
-
-if TYPE_CHECKING:
-    from tf_transformer.translator import Translator
 
 logger = logging.getLogger(__name__)
 
@@ -45,20 +43,18 @@ class FilterConfig(Settings):
         """The `judge` for `prepare`, if a model is named."""
         if not self.filter_model:
             return None
-        from tf_transformer.translator import Translator
-
-        translator = Translator.load(self.filter_model, corpus.languages[1])
-        if not languages.fit(corpus.languages, own := translator.engine.languages):
+        engine = engines.load(self.filter_model, corpus.languages[1])
+        if not languages.fit(corpus.languages, own := engine.languages):
             raise UserError(
                 f"--filter_model={self.filter_model} translates from {own.source}, but "
                 f"{corpus.name} is in {corpus.languages[0]}. Give a model of that direction."
             )
-        return ModelFilter(translator, self.filter_strength)
+        return ModelFilter(engine, self.filter_strength)
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelFilter:
-    translator: "Translator"
+    engine: Engine
     strength: float
 
     def __call__(self, corpus: Corpus) -> Iterator[bool]:
@@ -84,7 +80,7 @@ class ModelFilter:
 
         There are two wrong sources: that of a pair of similar length, and a lone full stop.
         """
-        engine, gains = self.translator.engine, np.full(len(pairs), np.nan)
+        engine, gains = self.engine, np.full(len(pairs), np.nan)
         encode, limit = engine.vocabulary.encode, engine.config.max_length
         lengths = [
             (len(encode(source)), len(encode(target, target=True))) for source, target in pairs
@@ -95,7 +91,7 @@ class ModelFilter:
             order.sort(key=lambda n: (lengths[n][1], zlib.crc32(pairs[n][0].encode())))
             sources, targets = ([pairs[n][side] for n in order] for side in (0, 1))
             own, other, none = (
-                np.array(self.translator.score(given, targets), float)
+                np.array(bare.score(engine, list(zip(given, targets, strict=True))), float)
                 for given in (sources, [*sources[1:], sources[-2]], ["."] * len(order))
             )
             gains[order] = (own - (other + none) / 2) / [lengths[n][1] + 1 for n in order]

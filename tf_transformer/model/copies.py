@@ -11,7 +11,7 @@ from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.model import forced  # noqa: F401  Registers the class of NLLB-200 and M2M-100.
 from tf_transformer.model.transformer import Transformer
-from tf_transformer.model_directory import Subclass
+from tf_transformer.stored.model_directory import Subclass
 
 _NOT_ARGUMENTS = ("config", "dtype", "name", "trainable", "frozen", "lora_rank")
 _ROUNDING = {"float32": 1e-4, "float16": 0.03, "bfloat16": 0.1}  # Of the largest logit.

@@ -14,7 +14,7 @@ from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.model import copies
 from tf_transformer.model.transformer import Transformer
-from tf_transformer.model_directory import CONFIG, WEIGHTS, Description
+from tf_transformer.stored.model_directory import CONFIG, WEIGHTS, Description
 
 _ARCHITECTURE = "tf_transformer_architecture"
 

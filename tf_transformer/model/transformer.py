@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import keras
 from keras import ops
 
-from tf_transformer import files, loading
+from tf_transformer import files
 from tf_transformer.backend import Tensor, lora
 from tf_transformer.backend.batches import IdLimits
 from tf_transformer.backend.trainer import Trainer
@@ -234,7 +234,10 @@ class Transformer(Trainer):
     @classmethod
     def load(cls, path: files.PathLike, target_lang: str | None = None) -> "Transformer":
         """Opens a run, a checkpoint, a model directory or a Hub id as its stored class."""
-        return loading.open_model(path, target_lang)
+        # The package's one import upwards: a checkpoint or a Hub id is opened by building a model.
+        from tf_transformer.importers import open_model
+
+        return open_model(path, target_lang)
 
     def empty_cache(self, batch_size: Tensor) -> list[KeyValue]:
         """The cache before the first step of decoding."""

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 
 from tf_transformer.config import DecodingConfig
+from tf_transformer.engines.model import ModelEngine
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
-from tf_transformer.formats.model import ModelEngine
-from tf_transformer.model_directory import Languages
+from tf_transformer.stored.model_directory import Languages
 from tf_transformer.text.pairs import Pair, as_pairs
 from tf_transformer.text.vocabulary import Vocabulary
 from tf_transformer.training.validation import translate_bare

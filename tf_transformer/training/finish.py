@@ -8,8 +8,8 @@ from typing import Any
 from tf_transformer import files, interop
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
-from tf_transformer.formats import layout
-from tf_transformer.model_directory import CONFIG, WEIGHTS, sha256
+from tf_transformer.stored import layout
+from tf_transformer.stored.model_directory import CONFIG, WEIGHTS, sha256
 from tf_transformer.training.chief import Chief
 from tf_transformer.training.identity import describe
 from tf_transformer.training.plan import Plan

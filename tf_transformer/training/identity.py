@@ -10,8 +10,8 @@ from typing import Any
 from tf_transformer.corpus import sources
 from tf_transformer.corpus.reader import TextFile
 from tf_transformer.errors import UserError
-from tf_transformer.formats import targets
-from tf_transformer.model_directory import WEIGHTS, Description, sha256
+from tf_transformer.stored import targets
+from tf_transformer.stored.model_directory import WEIGHTS, Description, sha256
 from tf_transformer.text.vocabulary import Vocabulary
 from tf_transformer.training.cluster import Cluster
 from tf_transformer.training.plan import Plan

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tf_transformer.corpus import Corpus
 from tf_transformer.errors import UserError
-from tf_transformer.model_directory import Languages
 from tf_transformer.settings import Settings, setting
+from tf_transformer.stored.model_directory import Languages
 from tf_transformer.text import languages
 from tf_transformer.text.pairs import Pair
 

@@ -9,7 +9,7 @@ from tf_transformer.config import DecodingConfig, TrainingConfig, TransformerCon
 from tf_transformer.corpus import CleaningConfig, ReadingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation.model_filter import FilterConfig
-from tf_transformer.model_directory import Languages, Subclass
+from tf_transformer.stored.model_directory import Languages, Subclass
 from tf_transformer.text.vocabulary import Vocabulary
 from tf_transformer.training.mixture import MixingConfig
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tf_transformer.corpus import Corpus, Prepared, prepare
 from tf_transformer.errors import UserError
-from tf_transformer.model_directory import Languages
+from tf_transformer.stored.model_directory import Languages
 from tf_transformer.text import languages
 from tf_transformer.text.pairs import Pair
 from tf_transformer.text.vocabulary import Vocabulary

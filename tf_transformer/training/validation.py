@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tf_transformer.engines import bare
+from tf_transformer.engines.engine import Engine
+from tf_transformer.engines.model import ModelEngine
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import scores
-from tf_transformer.formats.engine import Engine
-from tf_transformer.formats.model import ModelEngine
 from tf_transformer.model import copies, storage
-from tf_transformer.model_directory import WEIGHTS, Description, Languages
+from tf_transformer.stored.model_directory import WEIGHTS, Description, Languages
 from tf_transformer.text.pairs import Pair
 from tf_transformer.training.text import Sets, flattened
-from tf_transformer.translation.job import Job
 
 logger = logging.getLogger(__name__)
 
-BATCH_SIZE = 256  # Sentences. Larger batches need fewer ops, and `Job` bounds their memory.
+BATCH_SIZE = 256  # Sentences. Larger batches need fewer ops, and `bare` bounds their memory.
 _SETTINGS = ("config", "languages", "decoding")
 
 
@@ -58,10 +58,8 @@ class Outputs(NamedTuple):
 
 def translate_bare(engine: Engine, pairs: Sequence[Pair], **decoding_options: Any) -> list[str]:
     """The model's own translations of the sources: whole lines, no protection and no warnings."""
-    job = Job(
-        engine, decoding_options, BATCH_SIZE, split_sentences=False, protect=False, quiet=True
-    )
-    return [found[0].text for found in job.translate([source for source, _ in pairs])]
+    decoding = engine.decoding.replace(**decoding_options)
+    return bare.translate(engine, [source for source, _ in pairs], decoding, BATCH_SIZE)
 
 
 def name_of(direction: Languages) -> str:
@@ -150,8 +148,7 @@ class Validator:
                 self.keep_if_best(steps, result)
 
     def _log_probabilities(self, pairs: Sequence[Pair]) -> list[float | None]:
-        job = Job(self.engine, {}, protect=False, quiet=True)
-        return job.score([source for source, _ in pairs], [target for _, target in pairs])
+        return bare.score(self.engine, pairs)
 
     def _in_threads(
         self, work: Callable[[Sequence[Pair]], list[Any]], pairs: Sequence[Pair]

@@ -1,0 +1,5 @@
+"""The application: what makes a user's lines, documents and requests into work for an `Engine`.
+
+It needs no TensorFlow, and the rest of the package, the core, never imports it. `translator.py` is
+the way in.
+"""

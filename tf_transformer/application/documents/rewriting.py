@@ -1,0 +1,116 @@
+"""The one thing that a format is given: a way to have its pieces translated.
+
+A format is a function `rewrite(source, rewriter)` that returns the new document. It runs twice:
+once to collect the texts, each of which is its own answer, and again with the translations.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, NoReturn, Protocol
+
+from tf_transformer.application.documents.line import Escape, Line, Unusable
+from tf_transformer.application.documents.pieces import Piece, flatten, raw, texts_in
+from tf_transformer.errors import UserError
+from tf_transformer.stored.model_directory import Languages
+from tf_transformer.text import languages
+from tf_transformer.text.lines import LINE_LIMIT
+
+
+class Text(NamedTuple):
+    """One or more whole sentences to translate."""
+
+    name: str  # For warnings, such as "line 12" or "key menu.save".
+    line: str
+
+
+class Answer(Protocol):
+    """The translation of a `Text`, as `Job` gives it."""
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+
+class Rewriter:
+    """One pass over a document, which collects its `texts` and `warnings`."""
+
+    def __init__(self, name: str, direction: Languages, answers: Iterator[Answer] | None) -> None:
+        self.name = name
+        self.source_lang, self.target_lang = (one and _bcp47(one) for one in direction)
+        self.texts: list[Text] = []
+        self.warnings: list[str] = []
+        self._answers = answers
+        self._unusable = 0
+
+    def translate(
+        self, pieces: Sequence[Piece], place: str | int, escape: Escape | None = None
+    ) -> list[Piece]:
+        """The pieces with their words translated. A text whose answer is unusable stays as it is.
+
+        `place` is the name of an entry, or the number of the line on which the pieces begin.
+        """
+        translated = []
+        for text in texts_in(pieces):
+            translated += (
+                [text] if isinstance(text, Piece) else self._ask(Line(text), place, escape)
+            )
+            if isinstance(place, int):
+                place += (text.raw if isinstance(text, Piece) else raw(flatten(text))).count("\n")
+        return translated
+
+    def translate_entry(
+        self, pieces: Sequence[Piece], name: str, escape: Escape | None = None
+    ) -> str | None:
+        """A translation to put beside its source, or None if a part of it is unusable."""
+        before = self._unusable
+        translated = self.translate(pieces, name, escape)
+        return raw(translated) if self._unusable == before else None
+
+    def check_language(self, named: str | None, side: str) -> None:
+        """Refuses a file that names another "source" or "target" language than the model's."""
+        ours = self.source_lang if side == "source" else self.target_lang
+        if named and ours and languages.base(named) not in (languages.base(ours), "und"):
+            raise UserError(
+                f"{self.name} names {named} as its {side} language, but the model's is {ours}. "
+                f"Choose another model or --{side}_lang, or correct the language in the file."
+            )
+
+    def warn(self, place: str | int, message: str) -> None:
+        self.warnings.append(f"{_name(place)}: {message}")
+
+    def refuse(self, line: int, fault: str) -> NoReturn:
+        """Refuses a damaged document."""
+        raise UserError(
+            f"{self.name}, line {line}: {fault}. Correct it, or get the file again if it is cut "
+            "short."
+        )
+
+    def _ask(self, line: Line, place: str | int, escape: Escape | None) -> list[Piece]:
+        if len(line.text) > LINE_LIMIT:
+            raise UserError(
+                f"{self.name}, {_name(place)}: the text is longer than the limit of "
+                f"{LINE_LIMIT:,} characters. Divide it into paragraphs."
+            )
+        self.texts.append(Text(_name(place), line.text))
+        if self._answers is None:
+            return line.source
+        answer = next(self._answers)
+        for warning in answer.warnings:
+            self.warn(place, warning)
+        try:
+            return line.pieces(answer.text, escape)
+        except Unusable as fault:
+            self._unusable += 1
+            self.warn(place, f"{fault}, so this text is left untranslated.")
+            return line.source
+
+
+def _name(place: str | int) -> str:
+    return f"line {place}" if isinstance(place, int) else place
+
+
+def _bcp47(language: str) -> str:
+    """A language's tag as documents write it, such as `pt-BR` or `zh-Hant`."""
+    first, *rest = languages.tag(language).split("-")
+    return "-".join([first, *(part.title() if len(part) == 4 else part.upper() for part in rest)])

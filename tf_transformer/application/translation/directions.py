@@ -1,0 +1,71 @@
+"""Which languages a line is translated between, and whether the model has learned that."""
+
+import functools
+from typing import Any
+
+from tf_transformer.application.protection.asking import Fault
+from tf_transformer.engines.engine import Engine, Languages
+from tf_transformer.text import languages
+from tf_transformer.text.prefixes import TAG, language_tag
+
+_FEWEST_BYTES = 16  # The language of a shorter text cannot be told.
+_UNLIKELY = 1e-3  # The odds of the language that was asked for, against the likeliest other.
+
+
+class Direction:
+    """That of the lines that begin with `tag`, or of those without one."""
+
+    def __init__(self, engine: Engine, source_lang: str | None, tag: str) -> None:
+        vocabulary, (usual, target) = engine.vocabulary, engine.languages
+        prefixes = vocabulary.prefixes
+        offered = {prefix: language_tag(code) for code, prefix in prefixes.by_language.items()}
+        learned = [Languages(*one.split()) for one in prefixes.directions]
+        self.faults: list[Fault] = []
+        self.tag = tag if vocabulary.split_tag(tag)[0] else ""  # What the model is given.
+        if self.tag:
+            default, target = target, offered.get(tag)
+            if _same(usual, target):  # The way back.
+                usual = default if len(offered) == 2 else None
+        elif tag and not _same(target, TAG.sub(r"\1", tag)):
+            self.faults.append(Fault("unknown tag", tag))
+        if offered and not self.tag and not prefixes.default:
+            self.faults = [Fault("no tag", min(offered))]
+        self.languages = Languages(source_lang or usual, target)
+        # A model that recorded no directions is known to have learned only what its languages say.
+        if not learned and (vocabulary.takes_tags or not usual):
+            is_learned = not (offered and _same(source_lang, target))
+        else:
+            directions = learned or [Languages(usual, target)]
+            is_learned = any(
+                languages.fit([*map(_base, self.languages)], [*map(_base, one)])
+                for one in directions
+            )
+        if source_lang and not is_learned:
+            self.faults.append(Fault("direction", f"from {source_lang} into {target or 'that'}"))
+        self._rivals = (
+            {*map(_base, offered.values()), _base(usual)} if vocabulary.takes_tags else ()
+        )
+
+    def check(self, translation: str) -> list[Fault]:
+        """A model may ignore a tag, and write another of its languages."""
+        target = _base(self.languages.target)
+        if target not in self._rivals or len(translation.encode()) < _FEWEST_BYTES:
+            return []
+        odds = {code: p for code, p in _identifier().rank(translation) if code in self._rivals}
+        is_other = target in odds and odds[target] < _UNLIKELY * max(odds.values())
+        return [Fault("language", target or "")] * is_other
+
+
+def _base(language: str | None) -> str | None:
+    return language and languages.base(language)
+
+
+def _same(one: str | None, other: str | None) -> bool:
+    return bool(one) and _base(one) == _base(other)
+
+
+@functools.cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

@@ -1,0 +1,118 @@
+"""Translating with the Keras model itself."""
+
+import dataclasses
+import functools
+import secrets
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+import tensorflow as tf
+
+from tf_transformer import files
+from tf_transformer.config import DecodingConfig
+from tf_transformer.decoding.beam_search import NEVER
+from tf_transformer.decoding.compiling import Found, Searcher, choose_xla, padded_length
+from tf_transformer.decoding.search import log_probabilities
+from tf_transformer.engines.batches import BATCH_SIZE, most_rows
+from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis
+from tf_transformer.errors import UserError
+from tf_transformer.model import Transformer, copies, float16, storage
+from tf_transformer.stored.model_directory import Description, Languages
+from tf_transformer.text.vocabulary import Vocabulary
+
+_GRAPHS_KEPT = 4  # Each set of options has its own, of some 25 MB.
+_IDS = tf.TensorSpec([None, None], tf.int32)
+
+
+class ModelEngine(Engine):
+    """Follows the model's weights, so it stays current while the model trains.
+
+    `jit_compile` is that of `EngineConfig`. The search computes in the model's own precision.
+    """
+
+    def __init__(
+        self,
+        model: Transformer,
+        vocabulary: Vocabulary,
+        decoding: DecodingConfig | None = None,
+        languages: Languages | None = None,
+        *,
+        jit_compile: str = "auto",
+    ) -> None:
+        self.jit_compile = EngineConfig(jit_compile=jit_compile).jit_compile
+        vocabulary.check_fits(model.config)
+        self.model = model
+        languages, decoding = languages or self.languages, decoding or self.decoding
+        self.adopt(Description(model.config, vocabulary, languages, decoding, card=model.card))
+        self._searchers = functools.lru_cache(_GRAPHS_KEPT)(functools.partial(Searcher, model))
+        self._score = tf.function(
+            functools.partial(log_probabilities, model), [_IDS, _IDS], autograph=False
+        )
+
+    @classmethod
+    def load(cls, directory: Path, options: EngineConfig) -> Self:
+        model, stored = storage.load_model(directory)
+        if options.precision in ("bfloat16", "float16"):
+            model = _in_half_precision(model, stored, options.precision)
+        settings = stored.vocabulary, stored.decoding, stored.languages
+        return cls(model, *settings, jit_compile=options.jit_compile)
+
+    def save(self, path: files.PathLike, float16: bool = False) -> None:
+        copy, subclass = copies.storable(self.model)
+        description = dataclasses.replace(self.description, subclass=subclass)
+        storage.save_model(copy, description, path, float16=float16)
+
+    def translate(
+        self, sentences: Sequence[str], decoding: DecodingConfig
+    ) -> list[list[Hypothesis]]:
+        [found] = self.translate_batches([sentences], decoding)
+        return found
+
+    def translate_batches(
+        self,
+        batches: Sequence[Sequence[str]],
+        decoding: DecodingConfig,
+        batch_size: int = BATCH_SIZE,
+    ) -> Iterator[list[list[Hypothesis]]]:
+        seed = secrets.randbelow(2**31) if decoding.seed is None else decoding.seed
+
+        def room(length: int) -> int:
+            return most_rows(batch_size, self.search_memory(decoding, length - 1))
+
+        ids = list(map(self.padded_ids, batches))
+        for found in self.searcher(decoding)(ids, decoding.n_best, seed, room):
+            yield list(map(self._hypotheses, found))
+
+    def search_memory(self, decoding: DecodingConfig, length: int) -> int:
+        """A search that may be compiled needs room for its padding too."""
+        if choose_xla(self.jit_compile, decoding) != "off":
+            length = padded_length(length + 1, self.config.max_length) - 1
+        return super().search_memory(decoding, length)
+
+    def searcher(self, decoding: DecodingConfig) -> Searcher:
+        """What holds the graphs for these options."""
+        traced = decoding.replace(seed=None, n_best=decoding.n_best if decoding.samples else 1)
+        return self._searchers(traced, choose_xla(self.jit_compile, decoding))
+
+    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+        target_ids = self.padded_ids(targets, target=True)
+        return self._score(self.padded_ids(sources), target_ids).numpy().tolist()
+
+    def _hypotheses(self, found: Found) -> list[Hypothesis]:
+        ids, lengths, scores, cap = found
+        return [
+            Hypothesis(self.vocabulary.decode(pieces[:length]), float(score), bool(length >= cap))
+            for pieces, length, score in zip(ids, lengths, scores, strict=True)
+            if score > NEVER / 2
+        ]
+
+
+def _in_half_precision(model: Transformer, stored: Description, precision: str) -> Transformer:
+    """The weights stay in float32, so the model can still be saved or trained without loss."""
+    if precision == "float16" and (reason := float16.overflow(model, stored.vocabulary)):
+        raise UserError(f"The model overflows float16: {reason}. Use precision=bfloat16.")
+    half = copies.new_model(stored.config, stored.subclass, f"mixed_{precision}")
+    half.set_weights(model.get_weights())
+    half.card = model.card
+    return half

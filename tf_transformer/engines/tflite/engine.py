@@ -1,0 +1,186 @@
+"""Translating with a TFLite export, on LiteRT and NumPy alone."""
+
+import contextlib
+import functools
+import queue
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from tf_transformer.config import DecodingConfig
+from tf_transformer.engines import numpy_search
+from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis, count_threads
+from tf_transformer.errors import UserError
+from tf_transformer.stored import layout
+from tf_transformer.text.shortlist import Shortlist
+
+try:
+    from ai_edge_litert import schema_py_generated as schema
+
+    from tf_transformer.engines.tflite.dynamic_steps import DynamicSteps
+    from tf_transformer.engines.tflite.fixed_steps import FixedSteps, SplitFile
+    from tf_transformer.engines.tflite.steps import Steps
+except ImportError:
+    raise UserError("TFLite needs LiteRT: pip install ai-edge-litert") from None
+
+_MOST_THREADS = 4
+
+
+class TFLiteEngine(Engine):
+    """A batch is dealt out to lanes, each a thread with its own copy of the graphs.
+
+    A few sentences go to one copy instead, whose threads share each op. Callers take turns.
+    """
+
+    def __init__(self, directory: Path, options: EngineConfig) -> None:
+        self.adopt(layout.read_description(directory, "tflite"))
+        content = (directory / layout.TFLITE).read_bytes()
+        file = schema.Model.GetRootAs(content)
+        if options.precision != "auto" and _holds_int8(file):
+            options.refuse_unsupported("An int8 TFLite export")
+        options.refuse_unsupported("A TFLite export", "float32")
+
+        # Signatures of fixed shapes end in their lengths.
+        self._has_fixed_shapes = file.SignatureDefs(0).SignatureKey()[-1:].isdigit()
+        shortlist = (
+            Shortlist.load(path) if (path := directory / layout.SHORTLIST).exists() else None
+        )
+        self._new_steps: Callable[[int], Steps] = (
+            functools.partial(FixedSteps, SplitFile(content), self.config, shortlist)
+            if self._has_fixed_shapes
+            else functools.partial(DynamicSteps, content, self.config, shortlist)
+        )
+        self._threads, self._turn = count_threads(_MOST_THREADS), threading.Lock()
+        self._alone = self._new_steps(self._threads)
+
+    @classmethod
+    def load(cls, directory: Path, options: EngineConfig) -> Self:
+        return cls(directory, options)
+
+    def translate(
+        self, sentences: Sequence[str], decoding: DecodingConfig
+    ) -> list[list[Hypothesis]]:
+        self._check(decoding)
+        return self._deal_out(functools.partial(self._search, decoding), sentences)
+
+    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+        return self._deal_out(self._score, list(zip(sources, targets, strict=True)))
+
+    @functools.cached_property
+    def _lanes(self) -> list[Steps]:
+        """Each holds the weights once more, so none is made before a batch needs it."""
+        return [self._new_steps(1) for _ in range(self._threads)]
+
+    def _deal_out(self, work: Callable[[Steps, Any], list[Any]], items: Sequence[Any]) -> list[Any]:
+        """Divides `items` into shares, and gives what `work` makes of them in the items' order."""
+        fewest_in_a_lane = 2 if self._has_fixed_shapes else 4
+        lanes = self._threads if len(items) >= self._threads * fewest_in_a_lane else 1
+        count = len(items) if self._has_fixed_shapes else min(lanes, len(items))
+        shares = [items[first::count] for first in range(count)]
+        free: queue.SimpleQueue[Steps] = queue.SimpleQueue()
+
+        def in_a_free_lane(share: Sequence[Any]) -> list[Any]:
+            steps = free.get()
+            try:
+                return work(steps, share)
+            finally:
+                free.put(steps)
+
+        with self._turn, _clearing_tracebacks():
+            if lanes == 1:
+                results = [work(self._alone, share) for share in shares]
+            else:
+                for steps in self._lanes:
+                    free.put(steps)
+                with ThreadPoolExecutor(lanes) as pool:
+                    results = list(pool.map(in_a_free_lane, shares))
+        return [results[index % count][index // count] for index in range(len(items))]
+
+    def _search(
+        self, decoding: DecodingConfig, steps: Steps, sentences: Sequence[str]
+    ) -> list[list[Hypothesis]]:
+        config, source_ids = self.config, self.padded_ids(sentences)
+        caps = self.output_caps((source_ids != config.pad_id).sum(1) - 1, decoding)
+        steps.begin(source_ids, scoring=False)
+        # The cache is never reordered. This marks the entries that each hypothesis descends from.
+        history, last_live = np.zeros((len(sentences), 1, 0), bool), np.arange(len(sentences))
+
+        def step(live: np.ndarray, ids: np.ndarray, parents: np.ndarray) -> Any:
+            nonlocal history, last_live
+            _, n, length = ids.shape
+            past = history[last_live.searchsorted(live)[:, None], parents]
+            itself = np.eye(n, dtype=bool)[None].repeat(len(live), 0)
+            history, last_live = np.concatenate([past, itself], 2), live
+            next_piece = steps.candidates(live, ids[:, :, -1], length - 1, past)
+            if decoding.no_repeat_ngram_size:
+                numpy_search.block_repeats(next_piece, ids[:, :, 1:], decoding.no_repeat_ngram_size)
+            return next_piece
+
+        start, end = steps.pieces.searchsorted([config.start_id, config.end_id])
+        results = numpy_search.beam_search(
+            step,
+            caps,
+            start_id=start,
+            end_id=end,
+            beam_size=decoding.beam_size,
+            alpha=decoding.length_penalty,
+            n_best=decoding.n_best,
+            style=decoding.beam_style,
+        )
+        decode = self.vocabulary.decode
+        return [
+            [
+                Hypothesis(decode(steps.pieces[ids].tolist()), score, len(ids) >= cap)
+                for ids, score in found
+            ]
+            for found, cap in zip(results, caps.tolist(), strict=True)
+        ]
+
+    def _score(self, steps: Steps, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        """A step takes a run of each target's pieces, where a search has a beam's hypotheses."""
+        sources, targets = zip(*pairs, strict=True)
+        steps.begin(self.padded_ids(sources), scoring=True)
+        target_ids, size = self.padded_ids(targets, target=True), steps.most_scored_at_once()
+        ids = np.insert(target_ids, 0, self.config.start_id, axis=1)
+        length, scores = target_ids.shape[1], []
+        for start in range(0, length, size):
+            run = np.arange(start, min(start + size, length))
+            past = np.ones((len(pairs), len(run), start), bool)
+            scores.append(steps.scores(ids[:, run], run, past, target_ids[:, run]))
+        return (np.concatenate(scores, 1) * (target_ids != self.config.pad_id)).sum(1).tolist()
+
+    def _check(self, decoding: DecodingConfig) -> None:
+        if decoding.samples:
+            raise UserError(
+                "A TFLite export cannot sample; leave top_k and top_p out, or use the model "
+                "directory."
+            )
+        for name in ("beam_size", "extra_length", "no_repeat_ngram_size"):
+            wanted, room = getattr(decoding, name), getattr(self.decoding, name)
+            fits = wanted <= room or (room and name == "no_repeat_ngram_size")
+            if self._has_fixed_shapes and not fits:
+                raise UserError(
+                    f"This export has fixed shapes, with room for {name}={room}. For {wanted}, "
+                    f"export it again with --{name}={wanted}."
+                )
+
+
+def _holds_int8(file: Any) -> bool:
+    graph = file.Subgraphs(0)
+    types = (graph.Tensors(index).Type() for index in range(graph.TensorsLength()))
+    return schema.TensorType.INT8 in types
+
+
+@contextlib.contextmanager
+def _clearing_tracebacks() -> Iterator[None]:
+    """A notebook keeps Ctrl-C's traceback, and a view of a tensor in it would block all use."""
+    try:
+        yield
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)
+        raise
