@@ -7,6 +7,7 @@ import pytest
 from translator.fake_engine import FakeEngine
 
 from tf_transformer import Translator, Vocabulary
+from tf_transformer.text import languages
 
 GERMAN = "Der Hund läuft heute durch den großen Garten."
 ENGLISH = "The dog is running through the large garden today."
@@ -50,3 +51,19 @@ def test_a_direction_that_training_did_not_record_gets_a_warning():
 def test_a_model_that_ignores_its_tag_gets_a_warning():
     assert "does not seem to be in en" in warnings(f">>en<< {ENGLISH}", GERMAN, ())
     assert not warnings(f">>en<< {GERMAN}", ENGLISH, ())
+
+
+@pytest.mark.parametrize(
+    ("text", "language", "is_not_english"),
+    [
+        (ENGLISH, "en", False),
+        (GERMAN, "de", True),
+        ("Привет, мир", None, True),  # It could be Russian or Bulgarian.
+        ("Hola", None, False),
+        ("hagaki (postcard)", None, False),
+    ],
+)
+def test_a_language_is_named_or_ruled_out_only_if_that_is_clear(text, language, is_not_english):
+    assert languages.identify(text) == language
+    assert languages.rules_out(text, "en-GB") == is_not_english
+    assert not languages.rules_out(text, "tlh")  # py3langid has no Klingon.

@@ -9,6 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 _CODE = re.compile(r"[a-z]{2,3}(?:-(?:[a-z]{2}|[a-z]{4}|\d{3}))*")
+_FEWEST_BYTES = 16
+_MOST_CHARACTERS = 2000  # More would take longer, and tell no more.
+# Against the likeliest language. English stayed above 0.01 in 6,500 lines of news and messages.
+_UNLIKELY = 3e-3
 
 
 @functools.lru_cache(4096)
@@ -63,6 +67,33 @@ def closeness(wanted: str, found: str) -> int:
     if one.language != other.language or len({one.territory, other.territory} - {None}) > 1:
         return 0
     return int(base(found) in (tag(wanted), tag(found)) or script(wanted) == script(found))
+
+
+def identify(text: str) -> str | None:
+    """The code of the language that `text` is clearly in, or None."""
+    likely = (code for code, probability in probabilities(text).items() if probability > 0.5)
+    return next(likely, None)
+
+
+def rules_out(text: str, language: str) -> bool:
+    """Whether `text` is clearly not in `language`, even if it could be Spanish or Galician."""
+    found = probabilities(text)
+    return found.get(base(language), 1.0) < _UNLIKELY * max(found.values(), default=0.0)
+
+
+def probabilities(text: str) -> dict[str, float]:
+    """How likely each of py3langid's languages is, the likeliest first. A short text has none."""
+    if len(text.encode(errors="replace")) < _FEWEST_BYTES:
+        return {}
+    ranked = _identifier().rank(text[:_MOST_CHARACTERS])
+    return {code: probability for code, probability in ranked if code != "zxx"}  # "No language".
+
+
+@functools.cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
 @functools.lru_cache(4096)

@@ -1,15 +1,9 @@
 """Which languages a line is translated between, and whether the model has learned that."""
 
-import functools
-from typing import Any
-
 from tf_transformer.application.protection.asking import Fault
 from tf_transformer.engines.engine import Engine, Languages
 from tf_transformer.text import languages
 from tf_transformer.text.prefixes import TAG, language_tag
-
-_FEWEST_BYTES = 16  # The language of a shorter text cannot be told.
-_UNLIKELY = 1e-3  # The odds of the language that was asked for, against the likeliest other.
 
 
 class Direction:
@@ -49,11 +43,9 @@ class Direction:
     def check(self, translation: str) -> list[Fault]:
         """A model may ignore a tag, and write another of its languages."""
         target = _base(self.languages.target)
-        if target not in self._rivals or len(translation.encode()) < _FEWEST_BYTES:
-            return []
-        odds = {code: p for code, p in _identifier().rank(translation) if code in self._rivals}
-        is_other = target in odds and odds[target] < _UNLIKELY * max(odds.values())
-        return [Fault("language", target or "")] * is_other
+        if target and target in self._rivals and languages.rules_out(translation, target):
+            return [Fault("language", target)]
+        return []
 
 
 def _base(language: str | None) -> str | None:
@@ -62,10 +54,3 @@ def _base(language: str | None) -> str | None:
 
 def _same(one: str | None, other: str | None) -> bool:
     return bool(one) and _base(one) == _base(other)
-
-
-@functools.cache
-def _identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
