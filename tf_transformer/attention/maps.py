@@ -1,7 +1,6 @@
 """The weights of all three kinds of attention, for one sentence."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -30,6 +29,7 @@ def measure(engine: "ModelEngine", text: str, translation: str | None) -> dict[s
     """The maps for `text` as one sentence. Without a `translation`, the model makes its own."""
     import tensorflow as tf
 
+    from tf_transformer.decoding.alignment import weights_of
     from tf_transformer.decoding.search import search
 
     model, config, pieces = engine.model, engine.config, engine.vocabulary.pieces
@@ -40,41 +40,22 @@ def measure(engine: "ModelEngine", text: str, translation: str | None) -> dict[s
     else:
         target = _ids(engine, translation, "translation")
     shifted = [config.start_id, *target[:-1]]
-    attentions = [layer.self_attention for layer in (*model.encoder_layers, *model.decoder_layers)]
-    attentions += [layer.cross_attention for layer in model.decoder_layers]
-    seen = _weights_of(attentions, model, (tf.constant([source]), tf.constant([shifted])))
+    inputs = tf.constant([source]), tf.constant([shifted])
 
     def of(layers: list, name: str, queries: list[int], keys: list[int]) -> AttentionMap:
-        weights = np.stack([seen[id(getattr(layer, name))][0] for layer in layers])
-        return AttentionMap(pieces(queries), pieces(keys), weights)
+        weights = weights_of([getattr(layer, name) for layer in layers], lambda: model(inputs))
+        if not weights:
+            raise UserError(
+                "This model's attention cannot be shown, because one of its attention layers is "
+                "never called or is not a subclass of tf_transformer.layers.MultiHeadAttention."
+            )
+        return AttentionMap(pieces(queries), pieces(keys), np.concatenate(weights))
 
     return {
         "encoder": of(model.encoder_layers, "self_attention", source, source),
         "decoder": of(model.decoder_layers, "self_attention", target, shifted),
         "cross": of(model.decoder_layers, "cross_attention", target, source),
     }
-
-
-def _weights_of(attentions: Sequence[Any], model: Any, inputs: Any) -> dict[int, Any]:
-    """Calls the model, and returns the attention weights of these layers by each layer's `id`."""
-    from tf_transformer.backend import forward_pass
-
-    seen = {}
-
-    def note_weights(layer: Any, call: Callable[..., Any]) -> Any:
-        if layer not in attentions:
-            return call()
-        output, seen[id(layer)] = call(return_attention_scores=True)
-        return output
-
-    with forward_pass(watcher=note_weights):
-        model(inputs)
-    if any(id(layer) not in seen for layer in attentions):
-        raise UserError(
-            "This model's attention cannot be shown, because one of its attention layers is never "
-            "called or is not a subclass of tf_transformer.layers.MultiHeadAttention."
-        )
-    return seen
 
 
 def _ids(engine: "ModelEngine", text: str, name: str) -> list[int]:

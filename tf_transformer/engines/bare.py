@@ -77,15 +77,9 @@ def score(
 ) -> list[float | None]:
     """log P(target | source) of each clean pair; None if a side is blank or too long."""
     distinct = list(dict.fromkeys(pairs))
-    lengths = {
-        index: max(counts)
-        for index, counts in enumerate(count_pieces(engine, pair) for pair in distinct)
-        if 0 < min(counts) <= max(counts) < engine.config.max_length
-    }
     scores: dict[tuple[str, str], float] = {}
     memory = functools.partial(batches.scoring_memory, engine.config)
-    for batch in batches.batches(lengths, batch_size, memory):
-        asked = [distinct[index] for index in batch]
+    for asked in batches.of_pairs(engine.vocabulary, engine.config, distinct, batch_size, memory):
         found = engine.score([source for source, _ in asked], [target for _, target in asked])
         scores.update(zip(asked, map(float, found), strict=True))
     return list(map(scores.get, pairs))

@@ -1,9 +1,10 @@
 """Batches of like sentences, as large as the user allows and memory is sure to."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tf_transformer.config import DecodingConfig, TransformerConfig
 from tf_transformer.errors import UserError
+from tf_transformer.text.vocabulary import Vocabulary
 
 BATCH_SIZE = 64
 
@@ -38,6 +39,22 @@ def batches(
         start += size
 
 
+def of_pairs(
+    vocabulary: Vocabulary,
+    config: TransformerConfig,
+    pairs: Sequence[tuple[str, str]],
+    batch_size: int,
+    memory: Callable[[int], int],
+) -> Iterator[list[tuple[str, str]]]:
+    """Batches of the pairs in which neither side is blank or too long."""
+    encode = vocabulary.encode
+    counts = ((len(encode(source)), len(encode(target, target=True))) for source, target in pairs)
+    lengths = {
+        n: max(its) for n, its in enumerate(counts) if 0 < min(its) <= max(its) < config.max_length
+    }
+    return ([pairs[index] for index in batch] for batch in batches(lengths, batch_size, memory))
+
+
 def most_rows(batch_size: int, memory: int) -> int:
     """How many sentences a batch may have, if each takes so many bytes."""
     return max(1, min(batch_size, _MOST_FOR_A_BATCH // memory))
@@ -64,6 +81,12 @@ def search_memory(config: TransformerConfig, decoding: DecodingConfig, length: i
 def scoring_memory(config: TransformerConfig, length: int) -> int:
     """The bytes for scoring one pair."""
     return _FLOAT * (2 * _encoding(config, length) + _COPIES * length * config.vocab_size)
+
+
+def aligning_memory(config: TransformerConfig, length: int) -> int:
+    """The bytes for the attention of one pair."""
+    weights = config.num_decoder_layers * config.num_heads * length**2
+    return _FLOAT * (2 * _encoding(config, length) + weights)
 
 
 def _encoding(config: TransformerConfig, length: int) -> int:

@@ -13,7 +13,7 @@ from tf_transformer.config import DecodingConfig, TransformerConfig
 from tf_transformer.engines import batches as batching
 from tf_transformer.errors import UserError
 from tf_transformer.settings import Settings, setting
-from tf_transformer.stored.model_directory import Description, Languages
+from tf_transformer.stored.model_directory import AlignmentSettings, Description, Languages
 from tf_transformer.text.vocabulary import Vocabulary
 
 
@@ -52,6 +52,13 @@ class Hypothesis(NamedTuple):
     truncated: bool  # The output hit its cap.
 
 
+class Attended(Hypothesis):
+    """A hypothesis from a search that gave its attention too, as `Engine.attention` would."""
+
+    ids: Sequence[int]
+    attention: np.ndarray
+
+
 class Engine(abc.ABC):
     """Translates one batch of clean sentences. `Translator` does everything else.
 
@@ -64,18 +71,18 @@ class Engine(abc.ABC):
     languages: Languages = Languages()
     decoding: DecodingConfig = DecodingConfig()  # What is used where the caller does not say.
     card = b""
+    alignment: AlignmentSettings | None = None
 
     def adopt(self, description: Description) -> None:
         """Takes the attributes above from a stored model's description."""
         self.config, self.vocabulary = description.config, description.vocabulary
         self.languages, self.decoding = description.languages, description.decoding
-        self.card = description.card
+        self.card, self.alignment = description.card, description.alignment
 
     @property
     def description(self) -> Description:
-        return Description(
-            self.config, self.vocabulary, self.languages, self.decoding, card=self.card
-        )
+        settings = self.config, self.vocabulary, self.languages, self.decoding
+        return Description(*settings, card=self.card, alignment=self.alignment)
 
     def padded_ids(self, sentences: Sequence[str], *, target: bool = False) -> np.ndarray:
         """[batch, longest] ids, each sentence with its end."""
@@ -116,6 +123,14 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         """The log-probability of each target, its end included, given its source."""
+
+    def attention(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray | None:
+        """[batch, target pieces, source pieces], or None if this engine cannot align.
+
+        The pieces are those of `padded_ids`, and more padding may follow. A row says how much its
+        target piece attends to each source piece, and sums to at most 1.
+        """
+        return None
 
 
 def count_threads(most: int | None = None) -> int:

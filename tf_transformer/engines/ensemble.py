@@ -17,6 +17,7 @@ class Ensemble:
 
     def __init__(self, models: Sequence[Transformer]) -> None:
         self.models, self.card = models, models[0].card
+        self.decoder_layers = models[0].decoder_layers  # Their attention aligns.
         configs = [model.config for model in models]
         shortest = min(configs, key=lambda config: config.longest_output or math.inf)
         self.config = shortest.replace(
@@ -37,13 +38,13 @@ class Ensemble:
     def decode(
         self, ids: tf.Tensor, positions: tf.Tensor, mask: tf.Tensor, memory: Any, cache: Any
     ) -> tuple[tf.Tensor, list[Any]]:
-        parts = zip(self.models, memory, cache, strict=True)
+        parts = zip(self.models, memory, cache or [None] * len(memory), strict=True)
         steps = [model.decode(ids, positions, mask, *its_own) for model, *its_own in parts]
         return _log_of_mean([logits for logits, _ in steps]), [new for _, new in steps]
 
 
 def of(engines: Sequence[Engine], names: Sequence[Any]) -> ModelEngine:
-    """It has the languages and search defaults of the first."""
+    """It has the languages, search defaults and alignment of the first."""
     first, models = engines[0], []
     for engine, name in zip(engines, names, strict=True):
         if not isinstance(engine, ModelEngine):
@@ -58,7 +59,9 @@ def of(engines: Sequence[Engine], names: Sequence[Any]) -> ModelEngine:
         models.append(engine.model)
     ensemble: Any = Ensemble(models)
     settings = first.vocabulary, first.decoding, first.languages
-    return ModelEngine(ensemble, *settings, jit_compile=cast(ModelEngine, first).jit_compile)
+    joint = ModelEngine(ensemble, *settings, jit_compile=cast(ModelEngine, first).jit_compile)
+    joint.alignment = first.alignment
+    return joint
 
 
 def _log_of_mean(logits: Sequence[tf.Tensor]) -> tf.Tensor:

@@ -5,12 +5,14 @@ import functools
 import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import tensorflow as tf
 
 from tf_transformer import files
 from tf_transformer.config import DecodingConfig
+from tf_transformer.decoding import alignment
 from tf_transformer.decoding.beam_search import NEVER
 from tf_transformer.decoding.compiling import Found, Searcher, choose_xla, padded_length
 from tf_transformer.decoding.search import log_probabilities
@@ -18,7 +20,7 @@ from tf_transformer.engines.batches import BATCH_SIZE, most_rows
 from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis
 from tf_transformer.errors import UserError
 from tf_transformer.model import Transformer, copies, float16, storage
-from tf_transformer.stored.model_directory import Description, Languages
+from tf_transformer.stored.model_directory import AlignmentSettings, Description, Languages
 from tf_transformer.text.vocabulary import Vocabulary
 
 _GRAPHS_KEPT = 4  # Each set of options has its own, of some 25 MB.
@@ -49,6 +51,7 @@ class ModelEngine(Engine):
         self._score = tf.function(
             functools.partial(log_probabilities, model), [_IDS, _IDS], autograph=False
         )
+        self._aligners = functools.lru_cache(1)(functools.partial(_aligner, model))
 
     @classmethod
     def load(cls, directory: Path, options: EngineConfig) -> Self:
@@ -56,7 +59,9 @@ class ModelEngine(Engine):
         if options.precision in ("bfloat16", "float16"):
             model = _in_half_precision(model, stored, options.precision)
         settings = stored.vocabulary, stored.decoding, stored.languages
-        return cls(model, *settings, jit_compile=options.jit_compile)
+        engine = cls(model, *settings, jit_compile=options.jit_compile)
+        engine.alignment = stored.alignment
+        return engine
 
     def save(self, path: files.PathLike, float16: bool = False) -> None:
         copy, subclass = copies.storable(self.model)
@@ -99,6 +104,10 @@ class ModelEngine(Engine):
         target_ids = self.padded_ids(targets, target=True)
         return self._score(self.padded_ids(sources), target_ids).numpy().tolist()
 
+    def attention(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray:
+        target_ids = self.padded_ids(targets, target=True)
+        return self._aligners(self.alignment)(self.padded_ids(sources), target_ids).numpy()
+
     def _hypotheses(self, found: Found) -> list[Hypothesis]:
         ids, lengths, scores, cap = found
         return [
@@ -106,6 +115,11 @@ class ModelEngine(Engine):
             for pieces, length, score in zip(ids, lengths, scores, strict=True)
             if score > NEVER / 2
         ]
+
+
+def _aligner(model: Transformer, settings: AlignmentSettings | None) -> Any:
+    attention = functools.partial(alignment.attention, model, settings=settings)
+    return tf.function(attention, [_IDS, _IDS], autograph=False)
 
 
 def _in_half_precision(model: Transformer, stored: Description, precision: str) -> Transformer:

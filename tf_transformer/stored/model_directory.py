@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -33,6 +34,29 @@ class Subclass(NamedTuple):
     arguments: dict[str, Any]  # What its `get_config` adds.
 
 
+class AlignmentSettings(NamedTuple):
+    """Which encoder-decoder attention aligns a model's words. A head is (layer, head)."""
+
+    reading: tuple[tuple[int, int], ...]  # They count at the step that reads a target piece,
+    predicting: tuple[tuple[int, int], ...]  # and these at the step before, which predicts it.
+    threshold: float = 0.0  # A lower coverage means that something was left out.
+
+    @classmethod
+    def default(cls, config: TransformerConfig) -> "AlignmentSettings":
+        """Lower layers look at the source of the last piece, and upper ones at that of the next."""
+        heads = list(itertools.product(range(config.num_decoder_layers), range(config.num_heads)))
+        half = config.num_decoder_layers // 2 * config.num_heads
+        return cls(tuple(heads[: half or None]), tuple(heads[half:]), 0.05)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], config: TransformerConfig) -> "AlignmentSettings":
+        reading, predicting = (tuple(map(tuple, stored[name])) for name in cls._fields[:2])
+        whole = cls.default(config)
+        if not set() < {*reading, *predicting} <= {*whole.reading, *whole.predicting}:
+            raise ValueError("its alignment must name heads that the model has")
+        return cls(reading, predicting, float(stored["threshold"]))
+
+
 @dataclasses.dataclass(frozen=True)
 class Description:
     """Everything about a model except its weights. Exports carry it too."""
@@ -45,6 +69,7 @@ class Description:
     subclass: Subclass | None = None
     card: bytes = b""
     origin: str | None = None  # `ID@COMMIT`, if it was imported from the Hugging Face Hub.
+    alignment: AlignmentSettings | None = None  # None until they are chosen for these weights.
 
     def write(self, directory: Path, *checked: str) -> None:
         """Writes into `directory`, with checksums of the files named in `checked`."""
@@ -67,6 +92,7 @@ class Description:
             "subclass": self.subclass and self.subclass._asdict(),
             "directions": self.vocabulary.prefixes.directions,
             "origin": self.origin,
+            "alignment": self.alignment and self.alignment._asdict(),
         }
         content |= {name: value for name, value in optional.items() if value}
         (directory / CONFIG).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
@@ -90,6 +116,8 @@ class Description:
             checksums = dict(content["sha256"])
             named = content.get("subclass")
             subclass = named and Subclass(str(named["name"]), dict(named["arguments"]))
+            chosen = content.get("alignment")
+            alignment = AlignmentSettings.from_dict(chosen, config) if chosen else None
         except UserError as error:
             raise UserError(f"{path} cannot be used: {error}") from None
         except (ValueError, KeyError, TypeError) as error:
@@ -108,8 +136,8 @@ class Description:
         vocabulary = vocabulary.with_prefixes(prefixes)
         vocabulary.check_fits(config)
         card = (directory / CARD).read_bytes() if (directory / CARD).is_file() else b""
-        origin = content.get("origin")
-        return cls(config, vocabulary, languages, decoding, training, subclass, card, origin)
+        optional = subclass, card, content.get("origin"), alignment
+        return cls(config, vocabulary, languages, decoding, training, *optional)
 
 
 def find(path: files.PathLike) -> Path:
