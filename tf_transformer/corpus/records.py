@@ -1,5 +1,6 @@
 """Records with keys: JSON, JSON Lines and Parquet. The pairs may be nested in them."""
 
+import collections
 import functools
 import itertools
 import json
@@ -30,7 +31,9 @@ _MOST_KEYS = 1000
 
 def reader(records: Records, file: TextFile, reading: ReadingConfig) -> Reader:
     first = [_unwrap(record) for _, record in itertools.islice(records(file), tables.SAMPLE_ROWS)]
-    paths: list[Path] = [(key,) for record in first[:1] for key in record]
+    # The first record may be the one that lacks a key, so the usual keys count too.
+    keys = collections.Counter(itertools.chain(*first))
+    paths: list[Path] = [(k,) for k, n in keys.items() if k in first[0] or 2 * n >= len(first)]
     nested = list(dict.fromkeys(path for record in first for path in _nested_text(record)))
     nested = nested[:_MOST_KEYS]
     if len(paths) > _MOST_KEYS:
