@@ -8,9 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tf_transformer.engines import batches
+from tf_transformer.engines import bare, batches
 from tf_transformer.engines.engine import Attended, Engine, Hypothesis
+from tf_transformer.errors import UserError
 from tf_transformer.stored.model_directory import AlignmentSettings
+from tf_transformer.text.lines import clean
 from tf_transformer.text.vocabulary import SPACE, Vocabulary
 
 Span = tuple[int, int]  # Of characters: the first, and the one after the last.
@@ -98,6 +100,34 @@ def align(
     return [
         of(vocabulary, *pair, *found[pair], threshold) if pair in found else None for pair in texts
     ]
+
+
+def links(
+    engine: Engine, pairs: Sequence[tuple[str, str]], batch_size: int = batches.BATCH_SIZE
+) -> list[list[tuple[int, int]]]:
+    """`Alignment.links` of any pairs of text. One with a blank side has none."""
+    texts = [(clean(source), clean(target)) for source, target in pairs]
+    results = []
+    for index, (pair, found) in enumerate(
+        zip(texts, align(engine, texts, batch_size), strict=True)
+    ):
+        counts = bare.count_pieces(engine, pair)
+        if min(counts) and max(counts) >= (limit := engine.config.max_length):
+            raise UserError(
+                f"Pair {index + 1} has {max(counts):,} pieces on one side, and the model takes "
+                f"{limit - 1}. Align it sentence by sentence."
+            )
+        if not found and min(counts) and pair[1]:
+            raise UserError(
+                "This engine gives no alignments. Use the model itself, or export it again."
+            )
+        # Cleaning may drop a word, or part one in two.
+        source, target = (
+            [n for n, word in enumerate(text.split()) for _ in clean(word).split()]
+            for text in pairs[index]
+        )
+        results.append(sorted({(source[i], target[j]) for i, j in found.links()}) if found else [])
+    return results
 
 
 def of(
