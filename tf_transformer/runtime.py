@@ -1,7 +1,6 @@
-"""What has to be settled before TensorFlow is imported: oneDNN and its start-up log."""
+"""What has to be settled before TensorFlow is imported: oneDNN, GPU memory and its log."""
 
 import contextlib
-import importlib.machinery
 import logging
 import os
 import platform
@@ -10,7 +9,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from typing import Any
 
 ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
@@ -37,31 +35,16 @@ def choose_defaults() -> None:
             os.environ[ONEDNN] = "1"
     os.environ.setdefault(LOG_LEVEL, "3")
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-    sys.meta_path.insert(0, _QuietTensorFlow())
+
+
+def share_the_gpu() -> None:
+    """Has TensorFlow take GPU memory as it needs it. By default it takes all at once."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def cores() -> int:
     """How many CPU cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class _QuietTensorFlow:
-    """An import hook that hides the lines which TensorFlow prints before it reads its log level."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "tensorflow":
-            return None
-        others = (finder for finder in sys.meta_path if not isinstance(finder, _QuietTensorFlow))
-        spec: Any = next(filter(None, (one.find_spec(name, path, target) for one in others)), None)
-        if spec and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
-            spec.loader = _QuietLoader(spec.loader.name, spec.loader.path)
-        return spec
-
-
-class _QuietLoader(importlib.machinery.SourceFileLoader):
-    def exec_module(self, module: Any) -> None:
-        with quiet_native_log():
-            super().exec_module(module)
 
 
 def _is_an_error(record: logging.LogRecord) -> bool:

@@ -3,6 +3,7 @@
 import functools
 
 import equations
+import gpu_kernels
 import keras
 import numpy as np
 import pytest
@@ -358,17 +359,17 @@ def test_auto_follows_the_oldest_gpu(monkeypatch, capabilities, precision):
     assert devices.choose_xla("auto", strategy) == "step"
 
 
+@gpu_kernels.needs_the_list
 @pytest.mark.parametrize(
-    ("capability", "warns"), [((8, 6), False), ((9, 0), False), ((12, 0), True)]
+    ("capability", "warns"), [((8, 6), False), ((9, 0), False), ((99, 0), True)]
 )
 def test_a_gpu_newer_than_tensorflows_kernels_is_named(monkeypatch, capability, warns):
-    built = {"cuda_compute_capabilities": ["sm_60", "sm_80", "compute_90"]}
-    monkeypatch.setattr(tf.sysconfig, "get_build_info", lambda: built)
+    """Only the GPU is made up. The list of kernels is the installed TensorFlow's."""
     monkeypatch.setattr(devices, "_gpu_capabilities", lambda: [capability] * 2)
     said = []
     monkeypatch.setattr(devices.logger, "warning", said.append)
     devices.warn_of_new_gpus.__wrapped__()
-    assert ["capability 12.0" in message for message in said] == [True] * warns
+    assert ["capability 99.0" in message for message in said] == [True] * warns
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 """Choosing XLA, precision and prefetching to suit a strategy's devices."""
 
+import contextlib
 import functools
 import logging
 import re
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -43,6 +46,20 @@ def choose_precision(wanted: str, strategy: tf.distribute.Strategy) -> str:
     return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
 
 
+@contextlib.contextmanager
+def full_float32() -> Iterator[None]:
+    """Turns TF32 off, for results that are compared. It moves logits by a thousandth on a GPU.
+
+    An XLA program keeps the precision that it was compiled with.
+    """
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
 def prefetched(dataset: tf.data.Dataset, strategy: tf.distribute.Strategy) -> Any:
     """The dataset, with each device's next batches copied to it while it computes."""
     if strategy.num_replicas_in_sync == 1 and kind(strategy) == "CPU":
@@ -58,8 +75,9 @@ def prefetched(dataset: tf.data.Dataset, strategy: tf.distribute.Strategy) -> An
 @functools.cache
 def warn_of_new_gpus() -> None:
     """Warns once of a GPU without built kernels. TensorFlow's own warning is in its C++ log."""
-    names = tf.sysconfig.get_build_info().get("cuda_compute_capabilities", ())
-    built = [divmod(int(re.sub(r"\D", "", name)), 10) for name in names]
+    header = Path(tf.sysconfig.get_include(), "third_party/gpus/cuda/cuda_config.h")
+    listed = re.findall("COMPUTE_CAPABILITIES (.*)", header.read_text() if header.exists() else "")
+    built = [divmod(int(number), 10) for number in re.findall(r"\d+", "".join(listed))]
     for major, minor in sorted(set(_gpu_capabilities())) if built else ():
         if major and not any((major, 0) <= one <= (major, minor) for one in built):
             logger.warning(
