@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tf_transformer import Corpus, UserError
+from tf_transformer.corpus import prepare
 
 
 def aligned(write, source, target):
@@ -44,10 +45,22 @@ def test_length_is_counted_once_and_passes_are_independent(write, monkeypatch):
     assert len(corpus) == 2
 
 
-def test_notices_come_once(write, caplog):
-    corpus = aligned(write, b"a\nb\xff\n", b"A\nsch\xf6n\n")
+@pytest.mark.parametrize(
+    ("plain", "accented", "few"), [(1000, 0, 10), (100, 0, 5), (30, 0, 1), (2, 2, 2), (0, 50, 5)]
+)
+def test_a_few_bad_bytes_are_dropped_and_more_are_refused(write, plain, accented, few):
+    def corpus(damaged):
+        lines = [b"plain"] * plain + ["schön".encode()] * accented + [b"sch\xf6n"] * damaged
+        return aligned(write, b"word\n" * len(lines), b"\n".join(lines))
+
+    assert prepare(corpus(few)).report.dropped["undecodable"] == few
+    with pytest.raises(UserError, match=f"a.de, line {plain + accented + 1}: .*--encoding"):
+        prepare(corpus(few + 1))
+
+
+def test_a_bad_byte_is_warned_of_once(write, caplog):
+    corpus = aligned(write, b"a\nb\n", "ä\n".encode() + b"sch\xf6n\n")
     assert corpus and list(corpus) == list(corpus)
-    assert caplog.text.count("a.de is not UTF-8 (see line 2)") == 1
     assert caplog.text.count("line 2: a byte that cannot be decoded") == 1
 
 

@@ -62,7 +62,7 @@ FORMS = {
 SAVINGS = {
     "bom": ("", lambda text: text.encode("utf-8-sig")),
     "utf-16 crlf": ("", lambda text: text.replace("\n", "\r\n").encode("utf-16")),
-    "1252 cr": ("", lambda text: text.replace("\n", "\r").encode("cp1252")),
+    "cr": ("", lambda text: text.replace("\n", "\r").encode()),
     "decomposed": ("", lambda text: unicodedata.normalize("NFD", text).encode()),
     "no last newline": ("", lambda text: text.rstrip().encode()),
     "blank tail": ("", lambda text: (text + "\n \n").encode()),
@@ -72,15 +72,26 @@ SAVINGS = {
 }
 
 
-def load(write, form, pairs, suffix="", encode=str.encode):
+def load(write, form, pairs, suffix="", encode=str.encode, **reading):
     files = FORMS[form](pairs).items()
-    return Corpus.load(",".join(write(name + suffix, encode(text)) for name, text in files))
+    return Corpus.load(
+        ",".join(write(name + suffix, encode(text)) for name, text in files), **reading
+    )
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_however_it_is_saved(write, form, saving):
     assert list(load(write, form, PAIRS, *SAVINGS[saving])) == PAIRS
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+@pytest.mark.parametrize("form", FORMS)
+def test_an_encoding_that_no_file_states_is_refused_until_named(write, form, encoding):
+    saving = "", lambda text: text.encode(encoding)
+    with pytest.raises(UserError, match=r"line \d: this is not .*--encoding"):
+        list(load(write, form, PAIRS, *saving))
+    assert list(load(write, form, PAIRS, *saving, encoding=encoding)) == PAIRS
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -133,6 +144,15 @@ def test_json_languages_and_flags(read):
     content = jsonl({"translation": {"de": de, "en": en, "fr": "Oui."}} for en, de in PAIRS)
     assert read("a.jsonl", content, source_lang="de", target_lang="en") == SWAPPED
     assert read("a.jsonl", content, source_column="de", target_column="en") == SWAPPED
+
+
+@pytest.mark.parametrize("missing", ["en", "de"])
+@pytest.mark.parametrize("others", [{}, {"id": 1}, {"note": "A remark."}])
+def test_a_key_that_the_first_record_lacks_is_named_with_its_line(read, missing, others):
+    records = [others | {"en": source, "de": target} for source, target in PAIRS]
+    del records[0][missing]
+    with pytest.raises(UserError, match=f'line 1: the key "{missing}" is missing'):
+        read("a.jsonl", "\n".join(map(json.dumps, records)))
 
 
 def test_json_nulls_and_numbers(read):

@@ -68,13 +68,10 @@ def test_clean_text_is_one_stable_nfc_line(raw):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
-def test_encodings_and_line_ends(encoding, end, caplog):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_encodings_and_line_ends(encoding, end):
     assert read(TEXT.replace("\n", end).encode(encoding)) == LINES
     assert read(end.join(LINES * 3).encode(encoding)) == LINES * 3
-    assert ("read as Windows-1252" in caplog.text) == (encoding == "cp1252")
 
 
 @pytest.mark.parametrize("compress", COMPRESSORS)
@@ -95,39 +92,31 @@ def test_returns_end_lines_although_an_editor_added_a_last_line_feed():
     assert read(b"1\r2\r3\r4\r5\r6\r7\n") == list("1234567")
 
 
-@pytest.mark.parametrize("stray", [b"\xff", b"\xc3", b"\x81"])
-@pytest.mark.parametrize("other", ["plain", "schön"])
-def test_a_stray_byte_does_not_make_a_file_windows_1252(stray, other, caplog):
-    lines = read(f"{other}\n".encode() * 9 + b"a" + stray + b" b\n" + f"{other}\n".encode())
-    assert lines == [other] * 9 + ["a\ufffd b", other]
-    assert "in.txt, line 10" in caplog.text and "1252" not in caplog.text
+@pytest.mark.parametrize("stray", [b"\xff", b"\xc3", b"\x81", b"\xe9"])
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_a_stray_byte_is_refused_with_its_line_after_the_lines_before_it(stray, end):
+    content = end.join(["schön".encode()] * 9 + [b"a" + stray + b" b", b"more"])
+    lines = read_lines(io.BytesIO(content), name="in.txt")
+    assert list(itertools.islice(lines, 9)) == ["schön"] * 9
+    with pytest.raises(UserError, match="in.txt, line 10: this is not UTF-8.*--encoding"):
+        next(lines)
 
 
-def test_a_western_letter_among_utf8_is_a_stray_byte():
-    assert read("schön\n".encode() * 5 + b"caf\xe9\n")[4:] == ["schön", "caf\ufffd"]
-
-
-def test_one_garbled_line_does_not_end_a_utf8_stream():
-    pipe = Pipe(["schön\n".encode() * 20, b"\xe0\xe1\xe4\xe5\xe6\xe7\n", b"next\n"])
-    assert list(read_lines(pipe))[-2:] == ["\ufffd", "next"]
-
-
-def test_windows_1252_that_shows_late_or_is_valid_utf8_by_chance():
-    text = "plain\n" * 200_000 + "„Er ist\ngroß“\nschön\n"
-    assert read(text.encode("cp1252"))[-3:] == ["„Er ist", "groß“", "schön"]
-
-
-def test_utf8_appended_to_windows_1252():
-    assert read("für Köln\n".encode("cp1252") * 3 + "schön\n".encode())[2:] == ["für Köln", "schön"]
-
-
-def test_a_few_nul_bytes_are_not_utf16():
-    assert read(b"one\x00two\x00three four\n") == ["one two three four"]
+def test_nul_is_a_space_once_the_encoding_is_named():
+    assert read(b"one\x00two\n", encoding="utf-8") == ["one two"]
 
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Собака бежит.", "cp1251"), ("犬が走っています。", "shift_jis"), ("狗在公园里跑。", "gbk")],
+    [
+        ("Grüße aus Köln.", "cp1252"),
+        ("Zażółć gęślą.", "cp1250"),
+        ("Собака бежит.", "cp1251"),
+        ("犬が走っています。", "shift_jis"),
+        ("狗在公园里跑。", "gbk"),
+        ("Plain words.", "utf-16-le"),
+        ("Plain words.", "utf-16-be"),
+    ],
 )
 def test_other_encodings_are_refused_until_named(text, encoding):
     content = f"{text}\n".encode(encoding)
@@ -148,7 +137,7 @@ def test_files_that_are_not_text(tmp_path):
     with tarfile.open(tmp_path / "a.tgz", "w:gz") as archive:
         archive.add(tmp_path / "a.xlsx")
     (tmp_path / "a.bin").write_bytes(random.Random(0).randbytes(5000))
-    causes = dict.fromkeys(["a.xlsx", "a.tgz", "a.bin"], "binary data, such as an archive")
+    causes = dict.fromkeys(["a.xlsx", "a.tgz", "a.bin"], "An archive or an Office file")
     for name, cause in (causes | {"no": "No such file", "": "directory"}).items():
         with pytest.raises(UserError, match=f"{name}.*{cause}"):
             list(read_lines(tmp_path / name))

@@ -38,7 +38,7 @@ class ReadingConfig(Settings):
     )
     sheet: str | None = setting(None, "The sheet to read, if a workbook has several.")
     encoding: str | None = setting(
-        None, "The files' encoding, if it is not UTF-8, UTF-16 or Windows-1252."
+        None, "The files' encoding, such as cp1252, if it is not UTF-8 and they do not state it."
     )
 
     def __post_init__(self) -> None:

@@ -3,6 +3,7 @@
 import collections
 import copy
 import itertools
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,7 +16,9 @@ from tf_transformer.corpus.report import Reading
 from tf_transformer.errors import UserError
 from tf_transformer.files import PathLike
 from tf_transformer.text import languages
-from tf_transformer.text.lines import clean, is_damaged, warn_of_damage
+from tf_transformer.text.lines import clean, is_damaged
+
+logger = logging.getLogger(__name__)
 
 
 class Corpus:
@@ -74,7 +77,10 @@ class Corpus:
             suspect = not self._warned and ("\ufffd" in source or "\ufffd" in target)
             if suspect and is_damaged(raw_source + raw_target):
                 self._warned = True
-                warn_of_damage(reader.name, number)
+                logger.warning(
+                    f"{reader.name}, line {number}: a byte that cannot be decoded is read as "
+                    "U+FFFD, as any later ones will be. Correct it, or give the file's --encoding."
+                )
             count += 1
             yield source, target
         self._length = count

@@ -13,7 +13,7 @@ WORDS = {
     "untranslated": "not translated into this language",
     "placeholder": "has a placeholder whose text the file does not give",
     "fuzzy": "marked as fuzzy, draft, rejected or in need of review",
-    "undecodable": "undecodable bytes (--nodrop_undecodable keeps them)",
+    "undecodable": "undecodable bytes (check --encoding; --nodrop_undecodable keeps them)",
     "empty": "empty side (--nodrop_empty keeps them)",
     "too_long": "too long (--nodrop_too_long keeps them)",
     "length_ratio": "length ratio (--nodrop_length_ratio keeps them)",

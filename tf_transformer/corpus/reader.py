@@ -1,5 +1,6 @@
 """What every form of corpus provides, and the files that it is read from."""
 
+import collections
 import contextlib
 import functools
 import re
@@ -15,11 +16,10 @@ from tf_transformer.text import encodings, lines
 # The line (or, without lines, the pair's number), the source and the target, not cleaned yet.
 Row = tuple[int, str, str]
 
-# XML and PO declare their encoding. An editor that saves them as Unicode or Windows-1252 leaves
-# the declaration as it was, so of those the bytes are believed instead.
+# XML and PO declare their encoding.
 _DECLARED = re.compile(rb'(?:\A\s*<\?xml[^>]*encoding *= *.|\n"Content-Type:.*charset=)([\w.-]+)')
-_UNRELIABLE = re.compile(r"utf.*|.*ascii|.*1252|iso.?8859.1|latin.?1", re.I)
 _START = 16384
+_FEW_LINES = 5
 
 GAP = "\ufffc"  # Stands where a placeholder was, whose text the file does not give.
 
@@ -58,7 +58,7 @@ def of_pairs(pairs: Sequence[Sequence[str]], name: str, languages: Sequence[str 
 
 
 class TextFile:
-    """A file, or a `member` of a zip file, that is read many times but warned about only once."""
+    """A file, or a `member` of a zip file, that is read many times."""
 
     def __init__(
         self, path: Path, reading: ReadingConfig, name: str = "", member: str = ""
@@ -68,7 +68,7 @@ class TextFile:
         inner = Path((member or path.name).lower())
         self.suffix = (Path(inner.stem) if inner.suffix in encodings.COMPRESSED else inner).suffix
         self._member, self._given_encoding = member, reading.encoding
-        self._noticed: set[str] = set()
+        self._is_damage_slight = False
 
     def open(self) -> IO[bytes]:
         return (zipfile.Path(self.path, self._member) if self._member else self.path).open("rb")
@@ -79,9 +79,26 @@ class TextFile:
         return lines.split_lines(self.text(), self.name, returns >= lines.MANY_RETURNS * feeds > 0)
 
     def text(self) -> Iterator[str]:
-        """Chunks of any length."""
+        """Chunks of any length. A few bad bytes are marked, so that their pairs can be dropped."""
         with self.open() as stream:
-            yield from encodings.read_text(stream, self.name, self._encoding, self._noticed)
+            for chunk in encodings.read_marked(stream, self.name, self._encoding):
+                if not self._is_damage_slight and encodings.find_bad_byte(chunk, self._encoding):
+                    self._check_damage()
+                yield chunk
+
+    def _check_damage(self) -> None:
+        """Refuses a file with more than a few bad bytes, as it is in another encoding."""
+        total = bad = sound = 0  # A sound line shows the encoding: it is valid, and not ASCII.
+        with self.open() as stream:
+            for chunk in encodings.read_marked(stream, self.name, self._encoding):
+                for line in filter(None, chunk.splitlines()):
+                    is_bad = bool(encodings.find_bad_byte(line, self._encoding))
+                    total, bad = total + 1, bad + is_bad
+                    sound += not is_bad and not line.isascii()
+        if bad > max(total / 100, min(_FEW_LINES, sound + total / 20)):
+            with self.open() as stream:  # This raises the error, with the first such line.
+                collections.deque(encodings.read_text(stream, self.name, self._encoding), 0)
+        self._is_damage_slight = True
 
     @functools.cached_property
     def start(self) -> str:
@@ -94,12 +111,9 @@ class TextFile:
 
     @functools.cached_property
     def _encoding(self) -> str | None:
-        with self.open() as stream, contextlib.suppress(UserError):
+        with self.open() as stream:
             found = _DECLARED.search(next(encodings.read_bytes(stream, self.name), b"")[:_START])
-            if found and not self._given_encoding and not _UNRELIABLE.fullmatch(found[1].decode()):
-                encodings.check_encoding(found[1].decode())
-                return found[1].decode()
-        return self._given_encoding
+        return self._given_encoding or (encodings.declared(found[1].decode()) if found else None)
 
 
 @contextlib.contextmanager

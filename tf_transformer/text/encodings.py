@@ -1,14 +1,12 @@
-"""Turns a file or stream into text: `xopen` unpacks it, and `chardet` names what is not UTF-8.
+"""Turns a file or stream into text. No encoding is ever guessed.
 
-The encoding is decided on whole lines, so a pipe gives the same text as a file. A byte that cannot
-be decoded becomes a lone surrogate, which no valid text holds.
+Text is what its byte-order mark says, or else what the user or the format says, or else UTF-8.
 """
 
 import codecs
 import contextlib
 import io
 import itertools
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -18,20 +16,17 @@ from typing import IO, Any
 from tf_transformer.errors import UserError
 from tf_transformer.files import PathLike
 
-logger = logging.getLogger(__name__)
-
 Source = PathLike | IO[bytes]
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-BAD_BYTE = "\udcff"
+BAD_BYTE = "\udcff"  # Stands for an undecodable byte. No valid text holds a lone surrogate.
 BAD_BYTES = re.compile("[\ud800-\udfff]+")
 
 _MARKS = {"\ufeff".encode(f"utf-{n}-{end}"): f"utf-{n}" for n in (32, 16) for end in ("le", "be")}
 _MARKS[codecs.BOM_UTF8] = "utf-8-sig"
-_WIDE = ("utf-16-le", "utf-16-be")
-_CANDIDATES = (*_WIDE, "cp1252", "cp1251", "cp1253", "cp1256", "cp932", "cp949", "gb18030", "big5")
+# UTF-16 without a mark passes for UTF-8 that is full of NULs.
+_NOT_UTF8 = re.compile("[\0\ud800-\udfff]")
 _CHUNK = 1 << 20
-_SAMPLE = 8192
 
 codecs.register_error("tf_transformer.mark", lambda error: (BAD_BYTE, error.end))
 
@@ -45,23 +40,49 @@ def check_encoding(encoding: str) -> None:
         ) from None
 
 
-def read_text(source: Source, name: str, encoding: str | None, noticed: set[str]) -> Iterator[str]:
-    """Yields the text in chunks. `noticed` has the names already warned about, and gains this."""
-    check_encoding(encoding or "utf-8")
+def declared(encoding: str) -> str | None:
+    """The codec for a name that a file gives in ASCII, unless it is unknown or cannot be so."""
+    with contextlib.suppress(LookupError, UnicodeError):
+        if "<".encode(encoding) == b"<":
+            codec = codecs.lookup(encoding).name
+            # Each of these includes the other, and files that name the lesser use the rest too.
+            return {"ascii": "utf-8", "iso8859-1": "cp1252"}.get(codec, codec)
+    return None
+
+
+def read_text(source: Source, name: str, encoding: str | None = None) -> Iterator[str]:
+    """Yields the text in chunks, up to the first byte that cannot be decoded, which is refused."""
+    feeds = returns = 0
+    for chunk in read_marked(source, name, encoding):
+        bad = find_bad_byte(chunk, encoding)
+        yield (chunk := chunk[: bad.start()] if bad else chunk)
+        feeds, returns = feeds + chunk.count("\n"), returns + chunk.count("\r")
+        if bad:
+            raise UserError(
+                f"{name}, line {(feeds or returns) + 1}: this is not {encoding or 'UTF-8'} text. "
+                "Save it as UTF-8, or give its --encoding, such as cp1252, cp1251, gbk or "
+                "utf-16-le. An archive or an Office file has to be unpacked or exported first."
+            )
+
+
+def read_marked(source: Source, name: str, encoding: str | None = None) -> Iterator[str]:
+    """Yields the text in chunks, with `BAD_BYTE` for what cannot be decoded."""
+    check_encoding(encoding := encoding or "utf-8")
     chunks, head = read_bytes(source, name), b""
-    while len(head) < _SAMPLE and not re.search(b"[\r\n]", head) and (chunk := next(chunks, b"")):
+    while len(head) < 4 and b"\n" not in head and (chunk := next(chunks, b"")):
         head += chunk
-    first, chunks = re.split(b"[\r\n]", head[:_SAMPLE])[0], itertools.chain([head], chunks)
-    encoding = next((codec for mark, codec in _MARKS.items() if first.startswith(mark)), encoding)
-    if not encoding and b"\0" in first and (guess := _guess(first)) in _WIDE:
-        encoding = guess
+    encoding = next((codec for mark, codec in _MARKS.items() if head.startswith(mark)), encoding)
     try:
-        if encoding:
-            yield from codecs.iterdecode(chunks, encoding, "tf_transformer.mark")
-        else:
-            yield from _decode_lines(_whole_lines(chunks), name, noticed)
+        yield from codecs.iterdecode(
+            itertools.chain([head], chunks), encoding, "tf_transformer.mark"
+        )
     except UnicodeError as error:
         raise UserError(f"{name} is not {encoding} ({error}); give another --encoding.") from None
+
+
+def find_bad_byte(text: str, encoding: str | None) -> re.Match[str] | None:
+    """Where text from `read_marked` first shows that it was not in this encoding."""
+    return (BAD_BYTES if encoding else _NOT_UTF8).search(text)
 
 
 def read_bytes(source: Source, name: str) -> Iterator[bytes]:
@@ -96,66 +117,3 @@ class _Borrowed(io.RawIOBase):
             data += more
         self._least, buffer[: len(data)] = 0, data
         return len(data)
-
-
-def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Cuts the bytes at line ends. XML that is one very long line is cut after a tag."""
-    rest = b""
-    for chunk in chunks:
-        rest += chunk
-        end = max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1
-        if not end and len(rest) > 4 * _CHUNK:
-            end = rest.rfind(b">") + 1 or len(rest)
-        yield rest[:end]
-        rest = rest[end:]
-    yield rest
-
-
-def _decode_lines(blocks: Iterator[bytes], name: str, noticed: set[str]) -> Iterator[str]:
-    """Reads valid UTF-8 as such. The first line that is not ASCII decides about the rest."""
-    encoding, number = None, 1
-    for block in blocks:
-        is_plain = _is_utf8(block, encoding)
-        for part in [block] if is_plain else block.splitlines(keepends=True):
-            if is_plain or _is_utf8(part, encoding):
-                encoding = encoding or (None if part.isascii() else "utf-8")
-                yield part.decode()
-            else:
-                encoding = encoding or _other_encoding(part.strip(b"\0\r\n"), name, number, noticed)
-                yield part.decode(encoding or "utf-8", "surrogateescape")
-            number += 0 if encoding else part.count(b"\n")
-
-
-def _is_utf8(data: bytes, encoding: str | None) -> bool:
-    """Binary data can be valid UTF-8 by chance, and so can "ß“" in Windows-1252."""
-    with contextlib.suppress(UnicodeDecodeError):
-        data.decode()
-        return encoding == "utf-8" or (b"\xdf" if encoding else b"\0") not in data
-    return False
-
-
-def _other_encoding(line: bytes, name: str, number: int, noticed: set[str]) -> str | None:
-    """Windows-1252, or None for a few stray bytes. Any other encoding has to be named."""
-    if len(re.findall("[\0\udc80-\udcff]", line.decode(errors="surrogateescape"))) < 4:
-        if re.search(b"[\0\x81\x8d\x8f\x90\x9d\xc3\xfd-\xff]", line) or line.isascii():
-            return None  # Too little for chardet, and hardly ever in Western text.
-    elif (guess := _guess(line)) != "cp1252":
-        raise UserError(
-            f"{name}, line {number}: this is neither UTF-8 nor Windows-1252, but seems to be "
-            f"{guess or 'binary data, such as an archive or an Office file'}. Save it as UTF-8 "
-            "text, or give its --encoding, such as cp1251, gbk or shift_jis."
-        )
-    if name not in noticed:
-        noticed.add(name)
-        logger.warning(
-            f"{name} is not UTF-8 (see line {number}), so it is read as Windows-1252. "
-            "If that is wrong, give --encoding."
-        )
-    return "cp1252"
-
-
-def _guess(line: bytes) -> str | None:
-    import chardet
-
-    sample = line[:_SAMPLE] + b"\n"
-    return chardet.detect(sample, include_encodings=_CANDIDATES, compat_names=False)["encoding"]

@@ -1,6 +1,5 @@
 """Splits text into lines and cleans them. All text that a user gives passes through here."""
 
-import logging
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -8,8 +7,6 @@ from collections.abc import Iterator
 from tf_transformer.errors import UserError
 from tf_transformer.text import encodings
 from tf_transformer.text.encodings import Source
-
-logger = logging.getLogger(__name__)
 
 LINE_LIMIT = 1_000_000  # Characters.
 
@@ -37,31 +34,15 @@ def read_lines(
 ) -> Iterator[str]:
     """Yields each line of a file or binary stream, cleaned, blank ones too.
 
-    On a pipe or terminal a line comes as soon as it has arrived. An undecodable byte becomes
-    U+FFFD, with a warning. `name` is what messages call the source.
+    On a pipe or terminal a line comes as soon as it has arrived. `name` is what messages call
+    the source.
     """
-    name = name or str(source)
-    warned = False
-    for number, raw in enumerate(read_raw_lines(source, name, encoding), 1):
-        if not warned and is_damaged(raw):
-            warned = True
-            warn_of_damage(name, number)
-        yield clean(raw)
+    return map(clean, read_raw_lines(source, name or str(source), encoding))
 
 
-def warn_of_damage(name: str, line: int) -> None:
-    logger.warning(
-        f"{name}, line {line}: a byte that cannot be decoded is read as U+FFFD, as any later ones "
-        "will be. Correct it, or give the file's --encoding."
-    )
-
-
-def read_raw_lines(
-    source: Source, name: str, encoding: str | None = None, *, quiet: bool = False
-) -> Iterator[str]:
-    """Each line as it is, without its line end. `quiet` turns off the warning on Windows-1252."""
-    noticed = {name} if quiet else set()
-    return split_lines(encodings.read_text(source, name, encoding, noticed), name)
+def read_raw_lines(source: Source, name: str, encoding: str | None = None) -> Iterator[str]:
+    """Each line as it is, without its line end."""
+    return split_lines(encodings.read_text(source, name, encoding), name)
 
 
 def split_lines(chunks: Iterator[str], name: str, old_mac: bool = False) -> Iterator[str]:
