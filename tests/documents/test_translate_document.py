@@ -77,7 +77,7 @@ def test_a_declared_encoding_stays_if_the_translation_fits_it(engine):
 def test_any_other_encoding_becomes_utf_8(engine):
     source = "# кот".encode("cp1251")
     assert translated(engine, "a.md", source, encoding="cp1251", protect=False) == "# КОТ".encode()
-    with pytest.raises(UserError, match="a.md, line 2: a byte"):
+    with pytest.raises(UserError, match="a.md, line 2: .*--encoding"):
         translated(engine, "a.md", "é\na".encode() + b"\xff")
 
 

@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import pty
+import re
 import select
 import subprocess
 import sys
@@ -46,7 +47,7 @@ def test_a_file_is_translated_to_stdout_or_to_a_file(engine, capsys):
     [
         ("für\r\n\r\ndich".encode("utf-16"), []),
         ("fu\u0308r\n\ndich\n".encode("utf-8-sig"), []),
-        ("für\n\ndich\n".encode("cp1252"), []),
+        ("für\n\ndich\n".encode("cp1252"), ["--encoding=cp1252"]),
         ("für\n\ndich\n".encode("cp850"), ["--encoding=cp850"]),
         (gzip.compress("für\n\ndich\n".encode(), mtime=0), []),
     ],
@@ -55,6 +56,14 @@ def test_files_are_read_as_people_save_them(engine, capsys, content, flags):
     Path("in.txt").write_bytes(content)
     assert translate(*flags) == 0
     assert capsys.readouterr().out == "FÜR\n\nDICH\n"
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("für", "cp1252"), ("żółw", "cp1250")])
+def test_no_encoding_is_guessed(engine, capsys, text, encoding):
+    Path("in.txt").write_text(f"A dog.\n{text}\n", encoding)
+    assert translate("--output=out.txt") == 1
+    assert re.search("in.txt, line 2: .*--encoding", capsys.readouterr().err)
+    assert not Path("out.txt").exists()
 
 
 def test_only_given_flags_replace_the_engines_settings(engine):

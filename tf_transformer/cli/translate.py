@@ -25,7 +25,7 @@ from tf_transformer.config import DecodingConfig
 from tf_transformer.engines.batches import BATCH_SIZE, check_batch_size
 from tf_transformer.engines.engine import Engine, EngineConfig, Languages
 from tf_transformer.errors import UserError
-from tf_transformer.text.lines import clean, is_damaged, read_raw_lines, warn_of_damage
+from tf_transformer.text.lines import clean, read_raw_lines
 
 _BATCHES_SORTED_TOGETHER = 32
 _ONLY_FOR_LINES = ("targets", "json", "n_best", "keep_layout")
@@ -42,7 +42,7 @@ def define_flags(flags: Flags) -> None:
     flags.define("input", str, None, "The file to translate, instead of stdin.")
     flags.define("output", str, None, "The file to write, instead of stdout.")
     flags.define("document", bool, False, "Translate --input in the format that its suffix names.")
-    flags.define("encoding", str, None, "The input's encoding, if it is not detected.")
+    flags.define("encoding", str, None, "The input's encoding, if it is not UTF-8.")
     flags.define("split_sentences", bool, True, "Translate a line sentence by sentence.")
     source = "The text's language, if not the model's. It decides how sentences are split."
     flags.define("source_lang", str, None, source)
@@ -176,23 +176,14 @@ def _translate_document(flags: Flags, options: Mapping[str, Any]) -> None:
 
 def _count_lines(stream: BinaryIO, encoding: str | None) -> int:
     start = stream.tell()
-    count = sum(1 for _ in read_raw_lines(stream, streams.name_of(stream), encoding, quiet=True))
+    count = sum(1 for _ in read_raw_lines(stream, streams.name_of(stream), encoding))
     stream.seek(start)
     return count
 
 
-def _lines(stream: BinaryIO, encoding: str | None) -> Iterator[str]:
-    """Not cleaned yet, since their tabs and indentation matter."""
-    name, warned = streams.name_of(stream), False
-    for number, line in enumerate(read_raw_lines(stream, name, encoding), 1):
-        if not warned and (warned := is_damaged(line)):
-            warn_of_damage(name, number)
-        yield line
-
-
 def _rows(inputs: Mapping[str, BinaryIO], encoding: str | None) -> Iterator[Row]:
     names = [streams.name_of(stream) for stream in inputs.values()]
-    sides = [_lines(stream, encoding) for stream in inputs.values()]
+    sides = [read_raw_lines(one, streams.name_of(one), encoding) for one in inputs.values()]
     rows = itertools.zip_longest(*sides)
     for done, row in enumerate(rows):
         if None not in row:

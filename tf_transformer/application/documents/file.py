@@ -1,6 +1,5 @@
 """A document on disk: its format, its encoding, and its way through a `Job`."""
 
-import codecs
 import contextlib
 import io
 import logging
@@ -49,16 +48,12 @@ class DocumentFile:
             )
         data = b"".join(encodings.read_bytes(path, self._name))
         self._marked = next((one for one in _MARKED if data.startswith("\ufeff".encode(one))), None)
-        self._encoding = self._declared(data.decode("latin-1"))
-        # Files that claim Latin-1 use Windows' quotes too, and browsers read them so.
-        reading = encoding or ("cp1252" if self._encoding == "iso8859-1" else self._encoding)
-        self._source = "".join(encodings.read_text(io.BytesIO(data), self._name, reading, set()))
-        if bad := encodings.BAD_BYTES.search(self._source) or re.search("\0", self._source):
-            line = self._source.count("\n", 0, bad.start()) + 1
-            raise UserError(
-                f"{path}, line {line}: a byte is not {reading or 'UTF-8'} text. Correct it, or "
-                "give the file's --encoding."
-            )
+        found = self._declaration(data.decode("latin-1"))
+        declared = found and encodings.declared(found[1])
+        self._encoding = declared and found and found[1]
+        self._source = "".join(
+            encodings.read_text(io.BytesIO(data), self._name, encoding or declared)
+        )
 
     def translate(
         self, job: Job, languages: Languages, progress: Progress | None = None
@@ -82,13 +77,6 @@ class DocumentFile:
         before = _DECLARATIONS.get(FORMATS[self._suffix].module)
         return re.search(rf"(?:{before})([\w-]+)", text, re.I) if before else None
 
-    def _declared(self, text: str) -> str | None:
-        """A file whose declaration can be read as ASCII is not UTF-16, whatever it says."""
-        with contextlib.suppress(LookupError, UnicodeError):
-            if (found := self._declaration(text)) and "<".encode(found[1]) == b"<":
-                return codecs.lookup(found[1]).name
-        return None
-
     def _encoded(self, text: str) -> bytes:
         """In the encoding that the file marked or declared, if that can be, and else in UTF-8."""
         if self._marked:
@@ -96,7 +84,7 @@ class DocumentFile:
         with contextlib.suppress(UnicodeError):
             if self._encoding:
                 return text.encode(self._encoding)
-        if (found := self._declaration(text)) and self._encoding != "utf-8":
+        if found := self._declaration(text):
             text = f"{text[: found.start(1)]}UTF-8{text[found.end(1) :]}"
         # Only a JSON string can hold half an emoji, and there it is written with a backslash.
         return text.encode("utf-8", "backslashreplace")
