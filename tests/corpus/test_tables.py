@@ -42,7 +42,8 @@ def bare(rows):
         [("en", "de")],
         [("My sentences",), ()],
         [("My sentences", ""), ("", "")],
-        [("Sentences",), ("Exported:", "3 May"), (), ("Source", "Target")],
+        [("Sentences",), ("Exported:", "3 May"), ("Source", "Target")],
+        [("Sentences",), ("Exported", "3 May"), (), ("Source", "Target")],
     ],
 )
 @pytest.mark.parametrize(

@@ -117,6 +117,8 @@ def test_a_languages_code_is_no_side_but_a_word_like_one_is(read):
 def test_id_is_indonesian_over_sentences_or_if_asked_for(read):
     assert read("a.csv", "id,en\nSaya suka kopi.,I like coffee.\n")[0][0] == "Saya suka kopi."
     assert read("a.csv", "n,id,en\n1,air,water\n", target_lang="id") == [("water", "air")]
+    with pytest.raises(UserError, match="one column of text"):
+        read("a.csv", "id,de\nmenu_open,Öffnen\nmenu_close,Schließen\n")
 
 
 @pytest.mark.parametrize("reading", [{}, EN_DE, {"source_column": "3", "target_column": "4"}])

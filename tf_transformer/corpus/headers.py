@@ -71,10 +71,10 @@ def _is_header(cells: list[str], below: list[list[str]], reading: ReadingConfig)
         return True  # As pandas and the Hub name columns.
     found = [columns.column(place, cell, reading) for place, cell in enumerate(cells)]
     for one in filter(lambda one: one.name, found):
-        # A cell is data if it is a URL, recurs below, or is a language code above other codes.
+        # A cell is data if it is a URL, or a language code above other codes.
         under = [cell for row in below if row != cells for cell in row[one.place :][:1]]
         is_code = one.language and cells[3:] and under and all(map(languages.known, under[:3]))
-        if "://" in one.name or under.count(cells[one.place]) > 1 or is_code:
+        if "://" in one.name or is_code:
             return False
     asked = {languages.base(one) for one in reading.languages if one}
     named = [one for one in found if one.language or one.role]
