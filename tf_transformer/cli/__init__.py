@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tf_transformer import __version__, files
+from tf_transformer import __version__, files, runtime
 from tf_transformer.cli import flags
 from tf_transformer.errors import UserError
 
@@ -55,6 +55,8 @@ def run_command(name: str, arguments: Sequence[str]) -> int:
         print(flags.describe(name, command.__doc__ or "", values))
         return 0
     _log_to_stderr()
+    if name != "train":  # A run is sized to the whole of its GPUs.
+        runtime.share_the_gpu()
     try:
         values.parse(arguments)
         command.run(values)

@@ -1,5 +1,6 @@
 """Makes a model directory of the mean weights of checkpoints or models of one shape."""
 
+from tf_transformer import runtime
 from tf_transformer.cli.flags import Flags
 
 
@@ -12,7 +13,8 @@ def define_flags(flags: Flags) -> None:
 
 def run(flags: Flags) -> None:
     models = flags.listed("models")
-    from tf_transformer.importers import averaging
+    with runtime.quiet_native_log():
+        from tf_transformer.importers import averaging
 
     averaging.average(models, flags.output)
     print(f"Model: {flags.output} (the mean of {len(models)})")
