@@ -56,6 +56,7 @@ def prepare(
     *,
     exclude: Iterable[Iterable[tuple[str, str]]] = (),
     hold_out: bool = False,
+    most_held_out: int = _MOST_HELD_OUT,
     seed: int = 0,
     judge: Judge | None = None,
     reversible: bool = False,
@@ -69,7 +70,7 @@ def prepare(
 
     `split`, such as `{"validation": 500, "test": 1000}`, draws sets of those sizes that share no
     sentence with each other or with `train`. A size of None means a twentieth, and 1,000 at most.
-    `hold_out` draws a validation set of that size as `train` does: it shares no source.
+    `hold_out` draws a twentieth, and `most_held_out` at most, as `train` does: it shares no source.
     """
     split = split or {}
     for name, size in split.items():
@@ -89,7 +90,7 @@ def prepare(
     for name in filter(split.__contains__, _HELD_OUT):
         _hold_out(verdicts, digests, name, split[name], seed, corpus.name)
     if hold_out and "validation" not in split:
-        _hold_out(verdicts, digests[:, :1], "validation", None, seed, corpus.name)
+        _hold_out(verdicts, digests[:, :1], "validation", None, seed, corpus.name, most_held_out)
     examples, held_out = _collect(corpus, verdicts)
     kept = verdicts == _KEPT
     counts = np.bincount(verdicts, minlength=_VERDICTS).tolist()
@@ -171,7 +172,13 @@ def _repeats(digests: np.ndarray, candidates: np.ndarray) -> np.ndarray:
 
 
 def _hold_out(
-    verdicts: np.ndarray, digests: np.ndarray, name: str, size: int | None, seed: int, data: str
+    verdicts: np.ndarray,
+    digests: np.ndarray,
+    name: str,
+    size: int | None,
+    seed: int,
+    data: str,
+    most: int = _MOST_HELD_OUT,
 ) -> None:
     """Draws `size` sources, and holds out the first pair of each.
 
@@ -179,7 +186,7 @@ def _hold_out(
     """
     kept = np.flatnonzero(verdicts == _KEPT)
     distinct, first = np.unique(digests[kept, 0], return_index=True)
-    size = size or min(max(1, int(len(distinct) * _HELD_OUT_SHARE)), _MOST_HELD_OUT)
+    size = size or min(max(1, int(len(distinct) * _HELD_OUT_SHARE)), most)
     counts = np.bincount(verdicts, minlength=_VERDICTS)
     if size < len(distinct):
         # Not NumPy's generators, whose streams may change with a release while a run is resumable.
