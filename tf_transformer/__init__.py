@@ -1,4 +1,8 @@
-"""The Transformer of "Attention Is All You Need", for machine translation."""
+"""The Transformer of "Attention Is All You Need", for machine translation.
+
+The paper is in `layers/` and `model/`. With `data/`, `training/`, `decoding/` and `engines/`, and
+what those need, they are the core. `application/` builds on an engine, and has no TensorFlow.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -17,7 +21,7 @@ if TYPE_CHECKING:
     from tf_transformer.text.vocabulary import Vocabulary
     from tf_transformer.training.bleu_callback import BleuCallback
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BleuCallback",
     "Corpus",
