@@ -30,6 +30,7 @@ class ForwardPass(NamedTuple):
     seeds: PassSeeds | None = None  # Dropout draws from these, and not from its own generator.
     compile_attention: bool = False  # XLA compiles Equation 1 in every attention layer.
     watcher: Watcher | None = None  # Every call of a `WatchableLayer` goes through this.
+    quantizable: bool = True  # False saves five ops in each attention, but the graph fails in int8.
 
 
 _DEFAULTS = ForwardPass()

@@ -16,6 +16,7 @@ from tf_transformer.backend.passes import current_pass
 from tf_transformer.errors import UserError
 
 _FORBIDDEN = -1e9  # Finite, so that a row in which nothing is allowed gives no NaN.
+_GAP = 30.0  # A score this far below another has no share of a sum in float32.
 
 
 def linear(
@@ -59,11 +60,28 @@ def dropout(x: Tensor, rate: float, generator: keras.random.SeedGenerator) -> Te
 
 
 def softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
-    """Over the last axis, among the entries that `mask` allows. It computes in float32."""
+    """Over the last axis, among the entries that `mask` allows. It computes in float32.
+
+    A row that allows nothing gets equal weights, as in Keras.
+    """
     logits = tf.cast(scores, tf.float32)
-    if mask is not None:
-        logits += (1 - tf.cast(mask, tf.float32)) * _FORBIDDEN
-    return tf.cast(tf.nn.softmax(logits), scores.dtype)
+    if mask is None:
+        weights = tf.nn.softmax(logits)
+    elif current_pass().quantizable and current_pass().seeds is None and not is_compiling():
+        weights = _softmax_in_a_small_range(logits, tf.cast(mask, tf.float32))
+    else:
+        weights = tf.nn.softmax(logits + (1 - tf.cast(mask, tf.float32)) * _FORBIDDEN)
+    return tf.cast(weights, scores.dtype)
+
+
+def _softmax_in_a_small_range(logits: Tensor, allowed: Tensor) -> Tensor:
+    """Puts masked scores just below their row's lowest, and then takes away what weight is left.
+
+    An int8 tensor has 256 levels for its whole range, so beside -1e9 all scores would be equal.
+    """
+    floor = tf.stop_gradient(tf.reduce_min(logits, -1, keepdims=True)) - _GAP
+    weights = tf.nn.softmax(logits * allowed + floor * (1 - allowed))
+    return weights * (allowed + (1 - tf.reduce_max(allowed, -1, keepdims=True)))
 
 
 def cross_entropy(logits: Tensor, ids: Tensor, smoothing: float) -> Tensor:

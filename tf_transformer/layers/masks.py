@@ -38,7 +38,13 @@ def as_matrix(
 
 
 def positions_in(segments: Tensor) -> Tensor:
-    """[batch, length]: how far each token is from the first of its sentence; 0 for padding."""
+    """[batch, length]: how far each token is from the first of its sentence; 0 for padding.
+
+    Boolean `segments` mean one sentence in each row. Only they convert to full-integer TFLite.
+    """
+    if ops.dtype(segments) == "bool":
+        is_token = ops.cast(segments, "int32")
+        return (ops.cumsum(is_token, axis=1) - 1) * is_token
     # In floats, because GPUs sum int32 on the host.
     rows, length = ops.shape(segments)
     changes = ops.cast(ops.not_equal(segments[:, 1:], segments[:, :-1]), "float32")

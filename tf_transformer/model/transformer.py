@@ -122,6 +122,8 @@ class Transformer(Trainer):
 
     def call(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
         source_ids, decoder_input_ids, source, target = self.with_segments(inputs)
+        if len(inputs) == 2:
+            source, target = source > 0, target > 0
         projected = self.encode(source_ids, source, training).projected
         memory, mask = Memory(projected, Segments(target, source)), Segments(target, target)
         positions = positions_in(target)
