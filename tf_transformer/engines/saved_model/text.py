@@ -41,7 +41,7 @@ def clean_lines(text: tf.Tensor) -> tf.Tensor:
 
 def split(text: tf.Tensor, language: str | None, vocabulary: Vocabulary) -> tf.RaggedTensor:
     """[batch] clean strings to [batch, (sentences)]. A blank string is one blank sentence."""
-    for pattern, replacement in _rules(language, vocabulary):
+    for pattern, replacement in splitting_rules(language, vocabulary):
         text = tf.strings.regex_replace(text, pattern, replacement)
     return tf.strings.split(tf.strings.regex_replace(text, r"[\n\r]\pZ*", "\n"), "\n")
 
@@ -58,7 +58,7 @@ def join(translations: tf.RaggedTensor, sources: tf.RaggedTensor) -> tf.Tensor:
     return text
 
 
-def _rules(language: str | None, vocabulary: Vocabulary) -> list[tuple[str, str]]:
+def splitting_rules(language: str | None, vocabulary: Vocabulary) -> list[tuple[str, str]]:
     """RE2 cannot look around. So every stop gets a line feed after it, which is taken back where
     the sentence goes on, and made a carriage return where it surely ends.
     """
