@@ -14,6 +14,7 @@ from tf_transformer.backend.primitives import (
     look_up,
     refuse_unless,
     softmax,
+    transpose,
 )
 from tf_transformer.backend.seeds import ReadsPassSeeds
 
@@ -33,4 +34,5 @@ __all__ = [
     "mask_of",
     "refuse_unless",
     "softmax",
+    "transpose",
 ]

@@ -12,16 +12,31 @@ Layers read them from `current_pass()`. No layer is changed, and other threads s
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
+import tensorflow as tf
 
+from tf_transformer.backend.graphs import Tensor
 from tf_transformer.backend.seeds import PassSeeds
 
 # Takes a layer and a function that makes the pending call, to which it may add keyword arguments.
 # What it returns becomes the layer's output.
 Watcher = Callable[[Any, Callable[..., Any]], Any]
+
+
+class Layout:
+    """The ops whose speed depends on how tensors lie in memory. A runtime may have its own."""
+
+    def matmul(self, rows: Tensor, kernel: Tensor, transposed: bool) -> Tensor:
+        return tf.matmul(rows, tf.cast(kernel, rows.dtype), transpose_b=transposed)
+
+    def gather(self, table: Tensor, ids: Tensor) -> Tensor:
+        return tf.gather(tf.convert_to_tensor(table), ids)
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return tf.transpose(x, axes)
 
 
 class ForwardPass(NamedTuple):
@@ -30,6 +45,7 @@ class ForwardPass(NamedTuple):
     seeds: PassSeeds | None = None  # Dropout draws from these, and not from its own generator.
     compile_attention: bool = False  # XLA compiles Equation 1 in every attention layer.
     watcher: Watcher | None = None  # Every call of a `WatchableLayer` goes through this.
+    layout: Layout = Layout()  # `linear`, `look_up` and `transpose` go through this.
     quantizable: bool = True  # False saves five ops in each attention, but the graph fails in int8.
 
 

@@ -4,7 +4,7 @@ Without XLA, the cost is in the number of ops. With XLA, arithmetic is nearly fr
 in the bytes that reach memory. So most have two kernels, and tests check that they agree.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import keras
@@ -32,7 +32,7 @@ def linear(
     With all tokens as rows this is one matrix product, which oneDNN fuses with the bias and the
     activation. Left in three dimensions it is one small product for each sentence.
     """
-    y = tf.matmul(tf.reshape(x, [-1, x.shape[-1]]), kernel, transpose_b=transposed)
+    y = current_pass().layout.matmul(tf.reshape(x, [-1, x.shape[-1]]), kernel, transposed)
     if bias is not None:
         y = tf.nn.bias_add(y, bias)
     if activation is not None:
@@ -102,7 +102,12 @@ def refuse_unless(condition: Tensor, message: str, value: Tensor) -> Tensor:
 
 def look_up(table: Tensor, ids: Tensor) -> Tensor:
     """Rows of `table`. Unlike `keras.ops.take`, it does not let a negative id wrap around."""
-    return tf.gather(tf.convert_to_tensor(table), ids)
+    return current_pass().layout.gather(table, ids)
+
+
+def transpose(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """x with its axes in that order."""
+    return current_pass().layout.transpose(x, axes)
 
 
 def _kernels() -> ModuleType:

@@ -212,12 +212,12 @@ class MultiHeadAttention(backend.WatchableLayer):
         """[batch, length, heads * depth] to [batch, heads, length, depth]."""
         batch_size, length = ops.shape(x)[:2]
         x = ops.reshape(x, (batch_size, length, x.shape[-1] // depth, depth))
-        return ops.transpose(x, (0, 2, 1, 3))
+        return backend.transpose(x, (0, 2, 1, 3))
 
     def _concatenate_heads(self, heads: Tensor) -> Tensor:
         """[batch, heads, length, d_v] to [batch, length, heads * d_v]."""
         batch_size, _, length, _ = ops.shape(heads)
-        x = ops.transpose(heads, (0, 2, 1, 3))
+        x = backend.transpose(heads, (0, 2, 1, 3))
         return ops.reshape(x, (batch_size, length, self.num_heads * self.d_v))
 
     def _check_self_attention(self, value: Any, key: Any, relative_bias: Tensor | None) -> None:

@@ -119,9 +119,8 @@ class PositionalEmbedding(keras.layers.Layer):
     def logits(self, x: Tensor) -> Tensor:
         """[..., d_model] to [..., vocab_size], in float32."""
         x = x if self.logit_scale == 1 else x * self.logit_scale
-        kernel = ops.cast(self.output_matrix, x.dtype)
         bias = None if self.bias is None else ops.cast(self.bias, x.dtype)
-        return ops.cast(backend.linear(x, kernel, bias, transposed=True), "float32")
+        return ops.cast(backend.linear(x, self.output_matrix, bias, transposed=True), "float32")
 
     def compute_output_shape(self, ids_shape: Shape) -> Shape:
         return (*ids_shape, self.d_model)

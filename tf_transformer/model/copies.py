@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tf_transformer.backend import keras_internals, lora
+from tf_transformer.backend import devices, keras_internals, lora
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.model import forced  # noqa: F401  Registers the class of NLLB-200 and M2M-100.
@@ -108,7 +108,8 @@ def _fill(copy: Transformer, model: Transformer) -> str | None:
 
 def _logits(model: Transformer) -> np.ndarray:
     ids = np.random.default_rng(0).integers(model.config.vocab_size, size=(2, 2, 7), dtype=np.int32)
-    return np.asarray(model((ids[0], ids[1])))
+    with devices.full_float32():
+        return np.asarray(model((ids[0], ids[1])))
 
 
 def _not_repeatable(model: Transformer, reason: str) -> UserError:

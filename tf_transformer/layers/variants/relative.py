@@ -59,7 +59,7 @@ def add_bias(operands: Operands, by_offset: Tensor, offsets: Tensor) -> Operands
     """Biases the scores by `offsets` [batch, ...], each a key's position minus its query's."""
     reach, rank = by_offset.shape[0] // 2, len(offsets.shape)
     bias = backend.look_up(by_offset, ops.cast(ops.clip(offsets, -reach, reach) + reach, "int32"))
-    bias = ops.transpose(bias, (0, rank, *range(1, rank)))  # [batch, heads, ...]
+    bias = backend.transpose(bias, (0, rank, *range(1, rank)))  # [batch, heads, ...]
     return operands._replace(score=_Biased(operands.score, bias))
 
 
