@@ -71,9 +71,28 @@ def test_the_language_is_set(source, target, expected):
     assert rewritten(source, ".html", target=target) == expected
 
 
-def test_a_page_in_another_language_gets_a_warning():
-    warnings = with_warnings("<html lang=fr>Salut", ".html")[1]
-    assert warnings == ["line 1: the page is in fr, but the model reads en."]
+@pytest.mark.parametrize("page", ["<html lang=fr>Salut", "<html><body lang='fr-CA'>Salut"])
+def test_a_page_in_another_language_is_refused(page):
+    with pytest.raises(UserError, match="names fr.* as its source.*--source_lang"):
+        lines(page, ".html")
+    assert lines('<html lang="{{ lang }}">Hello', ".html") == ["Hello"]
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        '<button><i class="material-icons">delete</i> REMOVE IT</button>',
+        '<span class="material-symbols-outlined md-24">\n  arrow_back\n</span>',
+        '<mat-icon>home</mat-icon> <a class="icon">HOME</a> <b class="lexiconic">WORD</b>',
+        "<p>SEE</p>\n{% highlight html %}\n<p>some code</p>\n{% endhighlight %}\n<p>DONE</p>",
+        'I LIKE <a href="/tags/cats" class="hashtag">#<span>cats</span></a> AND #<span>dogs</span>',
+        'ASK <span class="h-card"><a href="/@bob">@<span>bob</span></a></span> NOW',
+        'SEE <a href="/"><span>https://</span><span>a.org/the</span><span>/news</span></a> NOW',
+        'SEE <a href="/"><span>https://www.</span><span>a.org/the</span></a> NOW',
+    ],
+)
+def test_icons_code_and_names_stay(expected):
+    assert rewritten(expected.lower(), ".html") == expected
 
 
 def test_an_answer_is_only_text():

@@ -9,11 +9,15 @@ from tf_transformer import UserError
 @pytest.mark.parametrize(
     "expected",
     [
-        '{ "a" :{"b\\"":["ONE", 1.50, null, {"c":"2\\n\\"THREE\\""}]},\n\t"a":"HI {name}","d":""}',
+        '{ "a" :{"b\\"":["NO. ONE", 1.50, null, {"c":"2\\n\\"THREE\\""}]},\n\t"a":"HI {name}","d":""}',
         '{"$schema": "a b", "a": "#ffa", "b": "https://a.org/b", "c": "logo.png", "d": "\\/b"}',
         '{"a": {"message": "YES", "description": "no", "placeholders": {"b": {"example": "no"}}}}',
-        '{"a": {"message": "YES", "description": "YES"}, "b": "YES"}',
-        '{"a": "YES", "@a": {"description": "no"}}',
+        '{"a": {"message": "YES", "description": "DO IT"}, "b": "DO IT"}',
+        '{"a": {"message": "YES", "title": "DO IT"}, "b": {"message": "YES", "title": "DO IT"}}',
+        '{"a": {"message": "YES", "context": "a b"}, "b": {"message": "YES", "author": "an ant"}}',
+        '{"z": "DO IT", "a": {"message": "YES", "id": "an ant"}, "b": {"message": "YES"}}',
+        '{"align": "left", "left": "LEFT", "day_other": "DAYS", "time.minutes": "MINUTE"}',
+        '{"a": "DO IT", "@a": {"description": "no"}}',
         '[{"id": "no", "message": "YES"}]',
     ],
 )
@@ -27,8 +31,8 @@ def test_flutters_locale_is_set():
 
 
 def test_a_file_that_escapes_its_letters_goes_on_doing_so():
-    assert rewritten('["caf\\u00e9"]', ".json") == '["CAF\\u00c9"]'
-    assert rewritten('["cafe"]', ".json", "Café") == '["Café"]'
+    assert rewritten('["Caf\\u00e9"]', ".json") == '["CAF\\u00c9"]'
+    assert rewritten('["Cafe"]', ".json", "Café") == '["Café"]'
 
 
 def test_a_plural_message_is_not_divided_at_its_line_breaks():

@@ -2,6 +2,8 @@ import pytest
 from documents.rewritten import lines, rewritten
 from markdown_it import MarkdownIt
 
+from tf_transformer import UserError
+
 
 @pytest.mark.parametrize(
     "expected",
@@ -11,13 +13,19 @@ from markdown_it import MarkdownIt
         "---\ntitle: no\n\nlist:\n  - no\n---\n\nYES\n\n---\n\nYES\n",
         "- [ ] ONE\n- [x] TWO\n    1) _A __B___\n\t- FIVE\n\n      ~~~\n      no\n      ~~~\n",
         "> [!note]\n> ONE\\\n> TWO  \n> THREE\n> > FOUR\n",
-        "| A | A |\n|:-|-:|\n| `a\\|b` OR C \\| D | ~~OLD~~ |\nNO | PIPES\n",
-        "A[^a] AND $x + y$ FOR $5 OR $6 :smile:\n\n$$\nno\n$$\n\n[^a]: A\n",
+        "| AN | AN |\n|:-|-:|\n| `a\\|b` OR C \\| D | ~~OLD~~ |\nNO | PIPES\n",
+        "A[^a] AND $x + y$ FOR $5 OR $6 :smile:\n\n$$\nno\n$$\n\n[^a]: NOTE\n",
         '!!! note\n    YES\n\n!!! tip "TITLE"\n    YES\n\n:::tip\nYES\n:::\n\nTERM\n: MEANING\n',
         "2 \\* 3 &copy; <kbd>ctrl</kbd> <b>BOLD</b> <https://a.org> [[page]] `` a`b ``",
         "[![ALT](a.svg 'TITLE')](<a b>) [TEXT][name] [`code`]\n\n[name]: /a\n[`code`]: /b 'no'",
         "[TEXT]({{ site.url }}/a) AND {{ name }}\n\n{% include a.html %}",
         '<div translate="no">\n\nno\n\n</div>\n\nAN <code> tag\n\nYES',
+        "import {a,\n  b} from 'c'\n\nexport const a = 'b c'\n\nIMPORT YOUR FILES FROM 'HOME'",
+        "YES\n{{< highlight c >}}\nif a\n\n# then\n{{< / highlight >}}\nYES",
+        "- YES\n\n  {%- highlight c %}\n  if it\n  {% endhighlight -%}",
+        "{{< note >}}\nYES\n{{< /note >}}",
+        '--8<-- "our footer.md"\n\n<<< @/a.js\n\nPRESS ++ctrl+del++ IN C++ OR G++\n\nh:mm a',
+        'PRESS <i class="material-icons">home</i> NOW',
         '1. <details>\n     <summary>MORE</summary>\n   <img alt="LOGO">\n\n   YES\n',
     ],
 )
@@ -53,6 +61,36 @@ def test_an_answer_is_only_text(source, answer):
         return "".join(texts)
 
     assert read(rewritten(source, ".md", answer)) == read(source).replace("Hi", answer)
+
+
+@pytest.mark.parametrize(
+    ("link", "name", "which"),
+    [
+        ("[a](#the-café-ls)", "the-café-ls", 0),
+        ("[a](#the-caf%C3%A9-ls)", "the-café-ls", 0),
+        ("[a]: guide.md#the-cafe-ls_1", "the-cafe-ls_1", 1),
+        ('<a href="#the-café-ls-1">a</a>', "the-café-ls-1", 1),
+    ],
+)
+def test_a_heading_that_is_linked_to_keeps_its_name(link, name, which):
+    headings = ["# {}The *café*: `ls`", "{}The café ls\n---", "# {}Other"]
+    found = rewritten("\n\n".join([*headings, link]).replace("{}", ""), ".md").split("\n\n")
+    for index, heading in enumerate(headings):
+        anchor = f'<a id="{name}"></a>' * (index == which)
+        assert found[index].lower() == heading.format(anchor).lower()
+
+
+def test_a_heading_with_its_own_id_gets_no_other():
+    assert (
+        rewritten("# Setup {#setup}\n\n[go](#setup)", ".md") == "# SETUP {#setup}\n\n[GO](#setup)"
+    )
+
+
+@pytest.mark.parametrize("mark", ["- ", "> ", "1. > "])
+def test_deep_blocks_are_translated_or_refused(mark):
+    assert lines(f"{mark * 30}Deep", ".md") == ["Deep"]
+    with pytest.raises(UserError, match="line 3: .*nested too deeply"):
+        lines(f"Hi\n\n{mark * 120}Deep", ".md")
 
 
 def test_nothing_is_escaped_without_need():

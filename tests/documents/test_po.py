@@ -122,11 +122,69 @@ def test_wrapped_lines_are_one_sentence_and_other_lines_are_not():
         ("Save &As", {"Save As": "Speichern als"}, "Speichern &als"),
         ("E&xit", {"Exit": "Beenden"}, "&Beenden"),
         ("_Open", {"Open": "開く"}, "開く (_O)"),
+        ("&Save %s", {"Save %s": "%s ablegen"}, "%s &ablegen"),
+        ("Do_wnload ({now}):", {"Download ({now}):": "({now}) laden:"}, "({now}) _laden:"),
         ("R&D & file_name", {"R&D & file_name": "F&E & file_name"}, "F&E & file_name"),
     ],
 )
 def test_a_shortcut_key_is_hidden_from_the_model(msgid, answers, expected):
     assert msgstr(msgid, answers.__getitem__) == expected
+
+
+@pytest.mark.parametrize(
+    ("msgid", "line", "answer", "expected"),
+    [
+        ("Get `Tools`_ now", "Get {x1} now", "Hol {x1}", "Hol `Tools`_"),
+        (
+            "A :py:class:`Dog` in |town|",
+            "A {x1} in {x2}",
+            "{x2}の{x1}",
+            r"|town|\ の\ :py:class:`Dog`",
+        ),
+        ("See :ref:`it <a>`", "See <g1>it</g1>", "Sieh <g1>es</g1>", "Sieh :ref:`es <a>`"),
+        ("See `it <a.org>`__", "See <g1>it</g1>", "<g1>Es</g1> da", "`Es <a.org>`__ da"),
+        ("Run ``a b`` [#]_", "Run {x1}", "Starte {x1}", "Starte ``a b`` [#]_"),
+        ("Run this::", "Run this:", "Starte das.", "Starte das::"),
+        ("Run ``this``::", "Run {x1}:", "Starte {x1}:", "Starte ``this``::"),
+        ("Say yes|no|never", "Say yes|no|never", "Sag ja|nein|nie", "Sag ja|nein|nie"),
+    ],
+)
+def test_restructured_text_stays_intact(msgid, line, answer, expected):
+    assert msgstr(msgid, {line: answer}.__getitem__) == expected
+
+
+@pytest.mark.parametrize(
+    ("msgid", "expected"),
+    [
+        (r"The \033[1mred\x1b[0m door", r"THE \033[1mRED\033[0m DOOR"),
+        (r"\aThe caf\303\251\n", r"\aTHE CAFÉ\n"),
+        (r"A\x20door \\x20 \377", r"A DOOR \\X20 \377"),
+    ],
+)
+def test_gettexts_escapes_are_understood(msgid, expected):
+    entry = f'msgid "{msgid}"\nmsgstr "{{}}"\n'
+    assert (
+        rewritten(HEADER + entry.format(""), ".po") == f"{HEADER}#, fuzzy\n{entry.format(expected)}"
+    )
+
+
+def test_a_finished_form_stays_byte_for_byte():
+    entry = 'msgid "a cat"\nmsgid_plural "cats"\nmsgstr[0] "e\\x20"\n  "K"\nmsgstr[1] "{}"\n'
+    assert rewritten(HEADER + entry.format(""), ".po").endswith(entry.format("CATS"))
+
+
+@pytest.mark.parametrize("msgid", ["N j, Y", "yyyy-MM-dd", "translator-credits"])
+def test_what_is_not_prose_stays_empty(msgid):
+    assert msgstr(msgid) == ""
+
+
+def test_a_catalogue_of_the_source_language_without_translations_is_a_template():
+    english = TEMPLATE.replace("Language: ", "Language: en").replace(
+        "INTEGER; plural=EXPRESSION", "2; plural=(n != 1)"
+    )
+    assert rewritten(english, ".po", target="ru") == rewritten(TEMPLATE, ".po", target="ru")
+    with pytest.raises(UserError, match="en as its target"):
+        lines(english.replace('msgstr[0] ""', 'msgstr[0] "A file"'), ".po")
 
 
 @pytest.mark.parametrize(

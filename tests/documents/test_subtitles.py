@@ -70,6 +70,21 @@ NOTE a note
     assert rewritten(source, ".vtt") == expected
 
 
+@pytest.mark.parametrize(
+    ("suffix", "head"), [(".vtt", "WEBVTT\n\n00:01.000 --> 00:02.000\n"), (".srt", srt("")[:-2])]
+)
+@pytest.mark.parametrize("text", [" \nHELLO\n \n", "HELLO.\n\t\nYOU\n", "10:30:00\nIT IS LATE.\n"])
+def test_a_cue_may_have_blank_lines_and_clocks(suffix, head, text):
+    assert rewritten(head + text.lower(), suffix) == head + text
+
+
+def test_substation_is_read_by_its_format_line_and_pairs_its_switches():
+    head = "[Events]\nFormat: Start, End, Text\ndialogue: 0:00:01.00,0:00:02.00,"
+    source = head + r"Yes, I {\b1}buy{\b0} a\ncar {\i1}now"
+    assert lines(source, ".ass") == ["Yes, I <g1>buy</g1> a car <x2/>now"]
+    assert rewritten(source, ".ass") == head + r"YES, I {\b1}BUY{\b0} A\nCAR {\i1}NOW"
+
+
 def test_substation_keeps_its_comments_overrides_and_drawings():
     fields = "0,0:00:01.00,0:00:02.00,Default,Bob,0,0,0,,"
     file = (

@@ -34,7 +34,8 @@ def translate(*flags):
 
 def translated(engine, path, data, **options):
     Path(path).write_bytes(data)
-    Translator.from_engine(engine).translate_document(path, f"{path}.out", **options)
+    translator = Translator.from_engine(engine)
+    translator.translate_document(path, f"{path}.out", overwrite=True, **options)
     return Path(f"{path}.out").read_bytes()
 
 
@@ -95,7 +96,7 @@ def test_warnings_name_the_entry_and_strict_fails_after_writing(engine, capsys):
     [
         (["--input=cut.json"], "cut.json, line 1"),
         (["--input=missing.po"], "missing.po cannot be read"),
-        (["--input=out.txt"], "ends in one of .po"),
+        (["--input=in.txt"], "ends in one of .po"),
         ([], "give --input=FILE"),
         (["--input=en.json", "--json"], "--json is for lines"),
         (["--input=en.json", "--keep_layout"], "--keep_layout is for lines"),
@@ -106,6 +107,7 @@ def test_warnings_name_the_entry_and_strict_fails_after_writing(engine, capsys):
 def test_nothing_is_written_after_a_mistake(engine, capsys, flags, message):
     Path("cut.json").write_text('{"a": "b')
     Path("out.txt").write_text("old")
+    Path("in.txt").write_text("new")
     assert translate("--document", "--output=out.txt", *flags) == 1
     assert message in capsys.readouterr().err
     assert Path("out.txt").read_text() == "old"
@@ -117,6 +119,40 @@ def test_the_input_is_not_overwritten(engine, capsys):
         Translator.from_engine(engine).translate_document("app.po", Path("app.po"))
     assert translate("--document", "--input=app.po", "--output=app.po") == 1
     assert Path("app.po").read_bytes() == (FILES / "app.po").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["app.po", "app.xlf", "en.json"])
+def test_without_the_flag_a_file_that_would_be_invalid_is_refused(engine, capsys, name):
+    assert translate(f"--input={name}", "--output=out") == 1
+    assert "Add --document" in capsys.readouterr().err
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("<!doctype html><HEAD><title>tür", "<!doctype html><HEAD>@<title>TÜR"),
+        ("<html lang=en><header>tür", '<html lang="de">@<header>TÜR'),
+        ("<head><p>door", "<head><p>DOOR"),
+        ("<p>tür", "<p>TÜR"),
+    ],
+)
+def test_a_page_that_needs_an_encoding_declares_it(engine, source, expected):
+    expected = expected.replace("@", '<meta charset="utf-8">')
+    assert translated(engine, "a.html", source.encode()) == expected.encode()
+
+
+def test_what_is_not_prose_is_left_alone_and_counted(engine, capsys):
+    others = ["MMMM d, yyyy", "dddd, MMMM Do YYYY [at] h:mm A", "h:mm a", "yyyy-MM-dd'T'HH:mm:ss"]
+    others += ["d/m/Y", "[Today at] LT", "ltr", "true", "en-US", "text/html", "Ctrl+Shift+Delete"]
+    others += ["MB/s", "e.g", "Yes.No", "fooBar", "^[a-z]+$", "me@a.org", "#ffa", "/a/b", "$HOME"]
+    prose = ["Loading...please wait", "No.", "Ok", "[Add]", "Yes/No", "(optional)", "Don't", "3rd"]
+    prose += ["E-mail", "File(s):", "✓Done", "<b>Bold</b>", "{n} days", "Hmm", "Été", "Summary"]
+    Path("en.json").write_text(json.dumps([others, prose]))
+    assert translate("--document", "--input=en.json", "--noprotect") == 0
+    out, error = capsys.readouterr()
+    assert json.loads(out) == [others, list(map(capitals, prose))]
+    assert "16 translated, 20 left alone as not prose (key 0.0; key 0.1; key 0.2; ...)" in error
 
 
 def test_without_the_flag_lines_stay_lines_with_a_warning(engine, capsys):

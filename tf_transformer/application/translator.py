@@ -1,8 +1,9 @@
 """Text in, text out, over any engine."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
 from tf_transformer import engines, files
 from tf_transformer.application.translation.job import Job, Terms, Translation
@@ -153,6 +154,7 @@ class Translator:
         input: files.PathLike,
         output: files.PathLike,
         *,
+        overwrite: bool = False,
         encoding: str | None = None,
         batch_size: int = BATCH_SIZE,
         source_lang: str | None = None,
@@ -162,11 +164,13 @@ class Translator:
     ) -> list[str]:
         """Translates a PO, XLIFF, JSON, HTML, Markdown or subtitle file, and returns the warnings.
 
-        The suffix of `input` gives the format. The options are those of `translate`.
+        The suffix of `input` gives the format. A PO, XLIFF or JSON `output` keeps the translations
+        that it has, unless you `overwrite` it, and gets the finished ones if the work is
+        interrupted. The other options are those of `translate`.
         """
         from tf_transformer.application.documents import DocumentFile
 
-        document = DocumentFile(input, encoding)
+        document = DocumentFile(input, encoding, output, overwrite)
         if Path(output).exists() and Path(output).samefile(input):
             raise UserError(f"{output} is the same file as the input; write to another file.")
         job = Job(
@@ -179,10 +183,7 @@ class Translator:
             quiet=True,
         )
         source, target = self.engine.languages
-        with files.atomic_file(output) as partial:
-            data, warnings = document.translate(job, Languages(source_lang or source, target))
-            partial.write_bytes(data)
-        return warnings
+        return document.translate(job, Languages(source_lang or source, target), _opened(output))
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str], *, batch_size: int = BATCH_SIZE
@@ -192,3 +193,9 @@ class Translator:
         A pair with a blank side, or one that is too long for the model, has None.
         """
         return Job(self.engine, {}, batch_size).score(sources, targets)
+
+
+@contextlib.contextmanager
+def _opened(path: files.PathLike) -> Iterator[BinaryIO]:
+    with files.atomic_file(path) as partial, partial.open("wb") as stream:
+        yield stream

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tf_transformer import files
+from tf_transformer.application.progress import progress as progress
 from tf_transformer.errors import UserError
 
 Row = tuple[str, ...]  # One line from each of the inputs.
@@ -157,24 +158,6 @@ def open_binary_output(name: str | None) -> Iterator[BinaryIO]:
 def can_show_progress(output: str | None) -> bool:
     """Whether stderr is a terminal on which no lines of `output` will appear."""
     return sys.stderr.isatty() and not (output in (None, "-") and sys.stdout.isatty())
-
-
-@contextlib.contextmanager
-def progress(total: int | None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that moves a bar on by some lines. Without a `total`, there is no bar."""
-    if not total:
-        yield lambda lines: None
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = bars.BarColumn(), bars.MofNCompleteColumn(), "lines", bars.TimeRemainingColumn()
-    # rich would send stdout to the bar's console too, which is stderr.
-    with bars.Progress(
-        "Translating", *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda lines: bar.advance(task, lines)
 
 
 def _status(source: object) -> os.stat_result | None:

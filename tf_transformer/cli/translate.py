@@ -10,7 +10,6 @@ import itertools
 import json
 import logging
 import math
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -42,6 +41,7 @@ def define_flags(flags: Flags) -> None:
     flags.define("input", str, None, "The file to translate, instead of stdin.")
     flags.define("output", str, None, "The file to write, instead of stdout.")
     flags.define("document", bool, False, "Translate --input in the format that its suffix names.")
+    flags.define("overwrite", bool, False, "Start a document afresh, whatever --output holds.")
     flags.define("encoding", str, None, "The input's encoding, if it is not UTF-8.")
     flags.define("split_sentences", bool, True, "Translate a line sentence by sentence.")
     source = "The text's language, if not the model's. It decides how sentences are split."
@@ -102,11 +102,14 @@ def run(flags: Flags) -> None:
     if flags.document:
         _translate_document(flags, options)
         return
-    if flags.input and (format_name := documents.format_of(flags.input)):
-        _logger.warning(
-            f"{flags.input} seems to be {format_name}, but is translated line by line, which "
-            "damages its syntax. Add --document to translate only its text."
+    if flags.input and (found := documents.format_of(flags.input)):
+        advice = (
+            f"{flags.input} seems to be {found.name}, whose syntax is damaged by translating line "
+            "by line. Add --document to translate only its text"
         )
+        if found.has_entries:
+            raise UserError(f"{advice}, or pass lines of text through standard input.")
+        _logger.warning(f"{advice}.")
     if flags.targets == "-" and flags.input in (None, "-"):
         raise UserError("--input and --targets cannot both be standard input; name a file.")
     with contextlib.ExitStack() as stack:
@@ -162,14 +165,13 @@ def _translate_document(flags: Flags, options: Mapping[str, Any]) -> None:
             raise UserError(f"--{name} is for lines of text, not for --document; leave one out.")
     if flags.input in (None, "-"):
         raise UserError("--document takes the format from the file's suffix; give --input=FILE.")
-    document = documents.DocumentFile(flags.input, flags.encoding)
     streams.check_is_not_input(flags.output, {"--input": flags.input, "--glossary": flags.glossary})
-    with streams.open_binary_output(flags.output) as output:
-        engine = load_engine(flags)
-        languages = Languages(flags.source_lang or engine.languages.source, engine.languages.target)
-        progress = streams.progress if sys.stderr.isatty() else None
-        data, warnings = document.translate(_job(engine, options, flags), languages, progress)
-        output.write(data)
+    output = None if flags.output in ("-", "/dev/stdout") else flags.output
+    document = documents.DocumentFile(flags.input, flags.encoding, output, flags.overwrite)
+    engine = load_engine(flags)
+    languages = Languages(flags.source_lang or engine.languages.source, engine.languages.target)
+    job = _job(engine, options, flags)
+    warnings = document.translate(job, languages, streams.open_binary_output(output))
     if flags.strict and warnings:
         raise UserError("There were warnings, and --strict was given. The document was written.")
 

@@ -19,6 +19,13 @@ from tf_transformer.text import languages
 # The tags of Jinja, Liquid, Hugo, Vue and their like.
 TEMPLATE = re.compile(r"(\{\{\{?[^{}]*+\}?\}\}|\{%[^{}]*+(?<=%)\}|\{#[^{}]*+(?<=#)\})")
 
+# Their blocks of code, which begin with a line of their own.
+_OPENING = r"\{(?:\{[<%]|%-?) *+"
+CODE_BLOCK = re.compile(
+    rf"(?ms)^[ \t>]*+{_OPENING}(highlight|code(?:block)?|mermaid|katex|math|plantuml)[\s>%]"
+    rf"(?:(?!{_OPENING}\1).)*?{_OPENING}(?:/ ?|end)\1[^{{}}]*+\}}\}}?"
+)
+
 _BLOCK = re.compile(
     "address|article|aside|audio|base|blockquote|body|canvas|caption|center|col|colgroup|datalist|"
     "dd|details|dialog|div|dl|dt|fieldset|figcaption|figure|footer|form|frame|frameset|h[1-6]|head|"
@@ -43,6 +50,8 @@ _ENDS = {
 _READ_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label", "aria-description")
 _READ_META = re.compile("(og:|twitter:)?(title|description|keywords|image:alt)")
 _RIGHT_TO_LEFT = ("Arab", "Hebr", "Thaa", "Syrc", "Nkoo", "Adlm")
+_ICON = re.compile(r"(?:icons?|symbols?|\bfa\b)(?![a-z])")
+_LANGUAGE = re.compile(r"[A-Za-z]{2,3}(?:[-_]\w+)*")  # And not a template's variable.
 _CUT_SHORT = re.compile("<[a-zA-Z/!?]")
 
 
@@ -76,6 +85,7 @@ class _Element(NamedTuple):
     name: str
     translate: bool = True  # What `translate` and `lang` say, here or further out.
     is_code: bool = False
+    is_icon: bool = False  # Icon fonts draw a picture for a name, such as "delete".
 
 
 class _Tokenizer(html.parser.HTMLParser):
@@ -110,7 +120,8 @@ def _tokens(source: str) -> Iterator[tuple[_Token, str]]:
     tokenizer = _Tokenizer()
     # Without `close`, which takes quadratic time on unfinished tags, the rest stays unread. The
     # parser fails on a "<![" that it does not know, which a browser reads as a comment.
-    tokenizer.feed(re.sub(r"<!\[(?!CDATA\[)", "<!?", source))
+    hidden = CODE_BLOCK.sub(lambda code: f"<?{re.sub('.', ' ', code[0][2:-1])}>", source)
+    tokenizer.feed(re.sub(r"<!\[(?!CDATA\[)", "<!?", hidden))
     starts = list(itertools.accumulate((len(one) + 1 for one in source.split("\n")), initial=0))
     line, column = tokenizer.getpos()
     if _CUT_SHORT.match(source, starts[line - 1] + column):
@@ -133,11 +144,16 @@ class Reader:
         self._counts: collections.Counter[str] = collections.Counter()
         self._language = rewriter.source_lang
 
-    @property
-    def translating(self) -> bool:
-        """Whether words at this point are to be translated."""
+    def is_read(self, text: str) -> bool:
+        """Whether these words at this point are to be translated."""
         element = self._open[-1]
+        if element.is_icon and re.fullmatch(r"\s*[a-z\d_-]+\s*", text):
+            return False
         return element.translate and not element.is_code and element.name not in _UNPARSED
+
+    def unread(self, text: str) -> Piece:
+        is_picture = self._counts["svg"] or self._open[-1].is_icon
+        return Piece(Kind.ASIDE if is_picture else Kind.OBJECT, text)
 
     @contextlib.contextmanager
     def paragraph(self) -> Iterator[None]:
@@ -151,10 +167,10 @@ class Reader:
         pieces = []
         for token, written in _tokens(source):
             line = first_line + token.line - 1
-            if token.kind == "text" and self.translating:
+            if token.kind == "text" and self.is_read(written):
                 pieces += _with_templates(written, tags.words_with_entities)
             elif token.kind == "text":
-                pieces.append(Piece(Kind.ASIDE if self._counts["svg"] else Kind.OBJECT, written))
+                pieces.append(self.unread(written))
             elif token.kind in ("start", "empty"):
                 pieces.append(self._start(token, written, line))
             elif token.kind == "end":
@@ -174,11 +190,8 @@ class Reader:
         ):
             self._close()
         element = self._element(name, attributes)
-        if name == "html" and _differ(self._language, self._rewriter.source_lang):
-            ours = self._rewriter.source_lang
-            self._rewriter.warn(
-                line, f"the page is in {self._language}, but the model reads {ours}."
-            )
+        if name in ("html", "body") and _LANGUAGE.fullmatch(self._language or ""):
+            self._rewriter.check_language(self._language, "source")
         if element.translate and not self._open[-1].is_code:
             tag = self._with_language(tag, name, attributes)
             for key in filter(attributes.get, _read_attributes(name, attributes)):
@@ -223,7 +236,8 @@ class Reader:
             translate = False
         elif said in ("yes", ""):
             translate, is_code = True, False
-        return _Element(name, translate, is_code)
+        is_icon = name not in ("a", "button") and _ICON.search(f"{name} {attributes.get('class')}")
+        return _Element(name, translate, is_code, bool(is_icon))
 
     def _with_language(self, tag: str, name: str, attributes: dict[str, str]) -> str:
         if not (target := self._rewriter.target_lang):

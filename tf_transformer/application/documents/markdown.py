@@ -7,6 +7,8 @@ import collections
 import functools
 import itertools
 import re
+import unicodedata
+import urllib.parse
 from collections.abc import Callable, Sequence
 
 from markdown_it import MarkdownIt, rules_inline
@@ -17,11 +19,13 @@ from mdit_py_plugins import admon, deflist, dollarmath, footnote
 
 from tf_transformer.application.documents import html, tags
 from tf_transformer.application.documents.pieces import Kind, Piece, raw, words
+from tf_transformer.application.documents.prose import is_prose
 from tf_transformer.application.documents.rewriting import Rewriter
 
 Rule = Callable[[StateInline, bool], bool]
 
 _BLANKS = " \t\n"  # To Markdown, other spaces are text.
+_DEEPEST = 100  # Blocks within blocks. A level of a list is two.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\r?\n(?!\s*\n).*?^(?:\1|\.\.\.)\s*?$", re.S | re.M)
 # What site generators add to Markdown, and CommonMark takes for words.
@@ -37,9 +41,16 @@ _EXTENSIONS = {
     Kind.ASIDE: re.compile(r"\[\^[^\]\s]{1,99}\]|(?<!\w):[a-z][\w+-]*+:(?!\w)|\{[:.][^{}\n]*+\}"),
     Kind.OBJECT: re.compile(
         r"\[\[[^\[\]\n]++\]\]"  # A wiki's link.
+        r"|(?<![\w+])\+\+\w[\w+-]*\+\+"  # Keys to press.
         r"|\$\$[^$]++\$\$|(?<!\w)\$(?=\S)[^$`\n]++(?<=\S)\$(?!\w)"  # A formula.
     ),
 }
+# MDX has JavaScript among its paragraphs, and MkDocs and VitePress include files by a line.
+_CODE = re.compile(
+    r"""import (?:(?:\w+,? )?(?:\{[^{}]*\} |\* as \w+ )?from )?['"]"""
+    r"|export (?:default |const |let |function |\{|\*)|-+8<-+|<<< "
+)
+_FRAGMENT = re.compile(r"""(?:\]\([^\s()#]*|\]: *[^\s#]*|href=["']?[^\s#]*)#([^\s)"'<>]+)""")
 _SPECIAL = re.compile(r"\\(?![^\W_]| )|&(?=#?\w+;)")
 _MARKUP = re.compile(
     r"[\\`*\[\]<|~$]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])"
@@ -54,8 +65,12 @@ def rewrite(source: str, rewriter: Rewriter) -> str:
     starts = list(itertools.accumulate(map(len, lines), initial=0))
     done = front_matter.end() if front_matter else 0
     environment: dict = {}
-    tokens = _parser().parse("\n" * source.count("\n", 0, done) + source[done:], environment)
+    text = "\n" * source.count("\n", 0, done) + html.CODE_BLOCK.sub(_blanked, source[done:])
+    tokens = _parser().parse(text, environment)
+    if deep := next((one for one in tokens if one.level >= _DEEPEST - 1 and one.map), None):
+        rewriter.refuse((deep.map or [0])[0] + 1, "lists or quotations are nested too deeply")
     prose = _Prose(rewriter, environment.get("references", {}))
+    anchors = _anchors(source, tokens)
     parts = [source[:done]]
     for parent, token in itertools.pairwise([Token("", "", 0), *tokens]):
         if token.type not in ("inline", "html_block") or not token.map or not token.content.strip():
@@ -75,9 +90,12 @@ def rewrite(source: str, rewriter: Rewriter) -> str:
             rewriter.warn(first + 1, "this text could not be located, so it is left untranslated.")
             continue
         start, end = places[0], places[-1] + len(written[-1].strip(_BLANKS))
-        if (text := prose.translate(token, first + 1)) is None:
-            text = source[start:end]
-        elif is_cell:
+        if (translated := prose.translate(token, first + 1)) is None:
+            parts.append(source[done:end])
+            done = end
+            continue
+        text = anchors.get(first, "") + translated
+        if is_cell:
             text = text.replace("\\|", "|").replace("|", "\\|")
         elif len(places) > 1:
             margin = source[starts[first + len(places) - 1] : places[-1]]
@@ -88,9 +106,36 @@ def rewrite(source: str, rewriter: Rewriter) -> str:
     return "".join([*parts, source[done:]])
 
 
+def _blanked(code: re.Match[str]) -> str:
+    return re.sub(r"[^\r\n]", " ", code[0])
+
+
+def _anchors(source: str, tokens: Sequence[Token]) -> dict[int, str]:
+    """By line, what keeps the links to a heading alive when its words, and so its name, change.
+
+    Site generators agree only on the letters of that name, and on numbering the repeats.
+    """
+
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text))).lower()
+
+    explicit = set(re.findall(r"""(?:\{:? *#|\b(?:id|name)=["']?)([^\s"'}>]+)""", source))
+    linked = collections.defaultdict(list)
+    for name in sorted(set(map(urllib.parse.unquote, _FRAGMENT.findall(source))) - explicit):
+        linked[letters(name)].append(f"{tags.with_attribute('<a>', 'id', name)}</a>")
+    anchors, seen = {}, collections.Counter[str]()
+    for parent, token in itertools.pairwise(tokens):
+        if parent.type == "heading_open" and token.map:
+            own = (one for one in token.children or [] if one.type.startswith(("text", "code")))
+            name = letters("".join(one.content for one in own))
+            anchors[token.map[0]] = "".join(linked.pop(f"{name}{seen[name] or ''}", []))
+            seen[name] += 1
+    return anchors
+
+
 @functools.cache
 def _parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"maxNesting": 50}).enable(["table", "strikethrough"])
+    parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST}).enable(["table", "strikethrough"])
     parser.use(admon.admon_plugin).use(deflist.deflist_plugin).use(dollarmath.dollarmath_plugin)
     parser.use(footnote.footnote_plugin, inline=False, move_to_end=False)
     parser.disable(["text_join", "math_inline", "footnote_ref"])
@@ -144,6 +189,10 @@ class _Prose:
             pieces = self._html.pieces(content, line)
             text = raw(self._rewriter.translate(pieces, line, tags.escape))
             return None if text == content else text
+        is_plain = all(one.type in ("text", "softbreak") for one in token.children or [])
+        if _CODE.match(content) or (is_plain and not is_prose(content)):
+            self._rewriter.leave(content, line)
+            return None
         with self._html.paragraph():
             pieces = self._rewriter.translate(self._pieces(token, line), line, _escape_specials)
         if raw(pieces) == content:
@@ -196,14 +245,14 @@ class _Prose:
             pieces = [Piece(Kind.WORDS, "\n", " ")]
         else:  # An entity, or a character after a backslash.
             pieces = [Piece(Kind.WORDS, token.markup, token.content)]
-        return pieces if self._html.translating else [Piece(Kind.OBJECT, raw(pieces))]
+        return pieces if self._html.is_read(token.content) else [self._html.unread(raw(pieces))]
 
     def _target(self, token: Token, line: int) -> str:
         """What follows a link's words. If they also named its reference, that name is added."""
         label, target = token.meta["label"], token.meta["target"]
         if target in ("", "[]") and re.search(r"[^\W\d]", re.sub("`.*?`", "", label)):
             return f"[{label}]"
-        if (title := _TITLE.search(target)) and self._html.translating:
+        if (title := _TITLE.search(target)) and self._html.is_read(target):
             quote, old = title[1], unescapeAll(title[2])
             if (new := raw(self._rewriter.translate(words(old), line, str))) != old:
                 new = _escape_specials(new).replace(quote, f"\\{quote}")

@@ -45,11 +45,23 @@ Node = Piece | Pair
 
 _DEEPEST = 32  # Pairs within pairs.
 _LETTER = regex.compile(r"\p{L}")
+_NAME = regex.compile(r"(?:[#@]|https?://|www\.)\S*[\w/](?<!://)")  # A hashtag, handle or address.
 _STOP = regex.compile(r"(?r)[\p{Sentence_Terminal}:…][\"'\p{Pi}\p{Pf}\p{Pe}]*\s*$")
 _SMALL_WORD = regex.compile(r"\s*+\p{Ll}[\p{L}\p{M}'’-]*+[,;.!?]?(?!\S)")
 _PLURAL_OR_SELECT = regex.compile(r"\{\s*+\w++\s*+,\s*+(?:plural|select|selectordinal)\s*+,")
 # A line break, a tab, or a gap between columns. Two spaces after a stop are only a typist's habit.
 _LAYOUT = regex.compile(r"((?<!\s)\s*?[\t\n\r\v\f\u2028\u2029]\s*+| {3,}+|(?<![.!?]) {2}+)")
+# Messages hold a terminal's colours and, if Sphinx has extracted them, reStructuredText.
+_ROLE = r"(?::[\w.+-]++)++:"
+_IN_MESSAGES = regex.compile(
+    rf"""(?P<CLOSE> \x1b\[0?m ) | (?P<OPEN> \x1b\[[\d;]++m )
+    | (?P<ASIDE> \x1b\[[\d;?]*+[A-Za-z] | [\0-\x08\x0e-\x1f\ud800-\udfff]++ | \ ?\[[\w\#*]++\]_\b )
+    | (?<![\w`]) (?:
+        (?P<link> (?:{_ROLE}|(?=`[^`]++`_)) ` ) (?P<title> [^`<>]+? ) (?P<target> \ <[^`<>]++>`_*+ )
+      | (?P<OBJECT> {_ROLE}`[^`]++` | ``[^`]++`` | `[^`]++`_++ | \|\w[\w.-]*+\|_*+(?![\w{{%]) ) )
+    """,
+    regex.VERBOSE,
+)
 _FULL_LINE = 55  # Characters. A line this long was wrapped, whatever word begins the next.
 
 
@@ -65,14 +77,27 @@ def message(text: str) -> list[Piece]:
     if is_plural_or_select(text):
         return words(text)
     parts = _LAYOUT.split(text)
-    pieces = words(parts[0])
+    pieces = _with_markup(parts[0])
     for before, gap, after in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
         kind = Kind.BREAK if gap.strip(" ") in ("\n", "\r\n") and gap[-1] == "\n" else Kind.FIXED
         is_full = len(before) >= _FULL_LINE and not ends_sentence(before)
         if kind is Kind.BREAK and is_full and after[:1].isalpha():
             kind = Kind.WRAP
-        pieces += [Piece(kind, gap), *words(after)]
+        pieces += [Piece(kind, gap), *_with_markup(after)]
     return pieces
+
+
+def _with_markup(text: str) -> list[Piece]:
+    pieces, done = [], 0
+    for found in _IN_MESSAGES.finditer(text):
+        pieces += words(text[done : found.start()])
+        if found["link"]:
+            opening, closing = Piece(Kind.OPEN, found["link"]), Piece(Kind.CLOSE, found["target"])
+            pieces += [opening, *words(found["title"]), closing]
+        else:
+            pieces.append(Piece(Kind[found.lastgroup or ""], found[0]))
+        done = found.end()
+    return pieces + words(text[done:])
 
 
 def is_plural_or_select(text: str) -> bool:
@@ -140,7 +165,12 @@ def _paired(pieces: Sequence[Piece]) -> list[Node]:
     for piece in pieces:
         if piece.kind is Kind.CLOSE and waiting and waiting[-1][1].text == piece.text:
             start, opening = waiting.pop()
-            nodes[start:] = [_pair(opening, nodes[start + 1 :], piece)]
+            before, inside = nodes[start - 1] if start else None, nodes[start + 1 :]
+            if isinstance(before, Piece) and _ends_with_a_sign(before):  # As in "#<b>cats</b>".
+                name = Piece(Kind.OBJECT, before.raw[-1] + raw([opening, *flatten(inside), piece]))
+                nodes[start - 1 :] = [*words(before.raw[:-1]), name]
+            else:
+                nodes[start:] = [_pair(opening, inside, piece)]
         elif piece.kind is Kind.OPEN and len(waiting) < _DEEPEST:
             waiting.append((len(nodes), piece))
             nodes.append(piece)
@@ -152,8 +182,9 @@ def _paired(pieces: Sequence[Piece]) -> list[Node]:
 
 
 def _pair(opening: Piece, inside: list[Node], closing: Piece) -> Node:
-    """A pair around no letters, such as an icon or a piece of code, becomes one piece."""
-    if any(map(_has_letters, inside)):
+    """A pair around no words, such as an icon, a piece of code or a handle, becomes one piece."""
+    text = "".join(piece.text for piece in flatten(inside) if piece.kind is Kind.WORDS)
+    if any(map(_has_letters, inside)) and not _NAME.fullmatch(text):
         return Pair(opening, inside, closing)
     whole = raw([opening, *flatten(inside), closing])
     if all(map(_is_margin, inside)):
@@ -182,6 +213,11 @@ def _texts(nodes: list[Node]) -> Iterator[Piece | list[Node]]:
 
 def _first_character(pair: Pair) -> str:
     return next(piece for piece in flatten([pair]) if _has_letters(piece)).text[0]
+
+
+def _ends_with_a_sign(piece: Piece) -> bool:
+    is_plain = piece.kind is Kind.WORDS and piece.raw == piece.text
+    return is_plain and piece.text[-2:].lstrip(" (") in ("#", "@")
 
 
 def _is_fixed(node: Node) -> bool:

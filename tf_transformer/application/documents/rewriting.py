@@ -4,15 +4,19 @@ A format is a function `rewrite(source, rewriter)` that returns the new document
 once to collect the texts, each of which is its own answer, and again with the translations.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, NoReturn, Protocol
+import enum
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, NoReturn, TypeVar
 
 from tf_transformer.application.documents.line import Escape, Line, Unusable
 from tf_transformer.application.documents.pieces import Piece, flatten, raw, texts_in
+from tf_transformer.application.translation.job import Translation
 from tf_transformer.errors import UserError
 from tf_transformer.stored.model_directory import Languages
 from tf_transformer.text import languages
 from tf_transformer.text.lines import LINE_LIMIT
+
+Parsed = TypeVar("Parsed")
 
 
 class Text(NamedTuple):
@@ -22,26 +26,51 @@ class Text(NamedTuple):
     line: str
 
 
-class Answer(Protocol):
-    """The translation of a `Text`, as `Job` gives it."""
+class Earlier(NamedTuple):
+    """An output that exists already."""
 
-    @property
-    def text(self) -> str: ...
+    name: str
+    text: str
 
-    @property
-    def warnings(self) -> Sequence[str]: ...
+
+class Outcome(enum.Enum):
+    """What became of a text, as the summary says it."""
+
+    TRANSLATED = "translated"
+    KEPT = "kept"
+    SAME = "kept though the same as the source"
+    REPLACED = "replaced because the source has changed"
+    NOT_PROSE = "left alone as not prose"
+    UNUSABLE = "left untranslated"
+    UNFINISHED = "unfinished"
 
 
 class Rewriter:
-    """One pass over a document, which collects its `texts` and `warnings`."""
+    """One pass over a document. An answer of None means that the work stopped before that text."""
 
-    def __init__(self, name: str, direction: Languages, answers: Iterator[Answer] | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        direction: Languages,
+        answers: Iterator[Translation | None] | None = None,
+        earlier: Earlier | None = None,
+    ) -> None:
         self.name = name
         self.source_lang, self.target_lang = (one and _bcp47(one) for one in direction)
         self.texts: list[Text] = []
         self.warnings: list[str] = []
-        self._answers = answers
-        self._unusable = 0
+        self.outcomes: dict[Outcome, list[str]] = {outcome: [] for outcome in Outcome}  # Places.
+        self.kept: list[str] = []
+        self._direction, self._answers, self._earlier = direction, answers, earlier
+
+    def read_earlier(self, read: Callable[[str, "Rewriter"], Parsed]) -> Parsed | None:
+        """The output that exists already, if one does, as the format's `read` gives it."""
+        if not self._earlier:
+            return None
+        try:
+            return read(self._earlier.text, Rewriter(self._earlier.name, self._direction))
+        except UserError as error:
+            raise UserError(f"{error} To replace this file, give --overwrite.") from None
 
     def translate(
         self, pieces: Sequence[Piece], place: str | int, escape: Escape | None = None
@@ -63,9 +92,24 @@ class Rewriter:
         self, pieces: Sequence[Piece], name: str, escape: Escape | None = None
     ) -> str | None:
         """A translation to put beside its source, or None if a part of it is unusable."""
-        before = self._unusable
+        failed = self.outcomes[Outcome.UNUSABLE], self.outcomes[Outcome.UNFINISHED]
+        before = sum(map(len, failed))
         translated = self.translate(pieces, name, escape)
-        return raw(translated) if self._unusable == before else None
+        return raw(translated) if sum(map(len, failed)) == before else None
+
+    def keep(self, translation: str, name: str, outcome: Outcome | None = None) -> None:
+        """Counts a translation that was there already."""
+        self.outcomes[outcome or Outcome.KEPT].append(name)
+        self.kept.append(translation)
+
+    def leave(self, text: str, place: str | int) -> None:
+        """Counts a text that is not prose. Nobody would miss one that has no letters."""
+        if any(map(str.isalpha, text)):
+            self.outcomes[Outcome.NOT_PROSE].append(_name(place))
+
+    def is_source(self, named: str) -> bool:
+        """Whether this is the model's source language."""
+        return languages.base(named) == (self.source_lang and languages.base(self.source_lang))
 
     def check_language(self, named: str | None, side: str) -> None:
         """Refuses a file that names another "source" or "target" language than the model's."""
@@ -95,15 +139,17 @@ class Rewriter:
         self.texts.append(Text(_name(place), line.text))
         if self._answers is None:
             return line.source
-        answer = next(self._answers)
-        for warning in answer.warnings:
-            self.warn(place, warning)
-        try:
-            return line.pieces(answer.text, escape)
-        except Unusable as fault:
-            self._unusable += 1
-            self.warn(place, f"{fault}, so this text is left untranslated.")
-            return line.source
+        pieces, outcome = line.source, Outcome.UNFINISHED
+        if answer := next(self._answers):
+            for warning in answer.warnings:
+                self.warn(place, warning)
+            try:
+                pieces, outcome = line.pieces(answer.text, escape), Outcome.TRANSLATED
+            except Unusable as fault:
+                outcome = Outcome.UNUSABLE
+                self.warn(place, f"{fault}, so this text is left untranslated.")
+        self.outcomes[outcome].append(_name(place))
+        return pieces
 
 
 def _name(place: str | int) -> str:

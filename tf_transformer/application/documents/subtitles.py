@@ -15,9 +15,11 @@ from tf_transformer.application.documents.rewriting import Rewriter
 
 _TIME = r"(\d{1,9}(?::\d\d?){1,2}(?:[,.:]\d{1,3})?)"
 _TIMES = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(?!\S)")
-_BROKEN_CUE = re.compile(r"^[ \t]*\d+:\d\d:\d*(?:[,.]\d*)?\s*(?:-|$)|\d\s*-->|-->\s*\d", re.M)
+# A clock in a cue's text is no such thing, unless a cue's number comes before it.
+_BROKEN_CUE = re.compile(r"\n\s*\n\d+\s*\n\s*\d+:\d\d:|\d:\d\d[,.\d]*\s*-+>|\d\s*-->|-->\s*\d")
 _VTT_NOTE = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)\b")
-_DIALOGUE = re.compile(r"^(Dialogue:(?:[^,\n]*,){9})?(.*)", re.M)
+# In WebVTT only an empty line ends a cue, but editors leave spaces before a note too.
+_END_OF_A_BLOCK = re.compile(r"\n\r?\n|\n\s*\n(?=NOTE\b)")
 _MARKUP = re.compile(r"(</?[a-zA-Z][^<>]*>|<[\d:.]+>|\{[^{}]*\}|\\h)")
 _SPEAKER = re.compile(r"(?:<[^<>]*>|\{[^{}]*\})*+\s*(?:[-–—]|>>|&gt;&gt;|[A-Z][A-Z ]+:)|<v[ .]")
 _DASH = re.compile(r"\s*(?:[-–—]|>>|&gt;&gt;)\s*")
@@ -51,14 +53,24 @@ def rewrite_ass(source: str, rewriter: Rewriter) -> str:
     if "[events]" not in source.lower():
         rewriter.refuse(1, "this is not SubStation Alpha, which has a section [Events]")
     cues, done = [], 0
-    for match in _DIALOGUE.finditer(source):
-        if match[2].startswith("Dialogue:") and not match[1]:
+    fields = re.search(r"(?is)\[events\].*?\n\s*format\s*:([^\n]*)", source)
+    commas = fields[1].count(",") if fields else 9  # The text is the last field.
+    for match in re.finditer(
+        rf"(?im)^[ \t]*Dialogue[ \t]*:((?:[^,\n]*,){{{commas}}})?(.*)", source
+    ):
+        if not match[1]:
             rewriter.refuse(source.count("\n", 0, match.start()) + 1, "the cue lacks some fields")
-        if match[1] and not re.search(r"\\p[1-9]", match[2]):  # That begins a drawing.
+        if not re.search(r"\\p[1-9]", match[2]):  # That begins a drawing.
             cues.append(_Cue(source[done : match.start(2)], match[2]))
             done = match.end()
-    pieces = list(_pieces([*cues, _Cue(source[done:], "")], "\\N", words))
+    pieces = list(_pieces([*cues, _Cue(source[done:], "")], "\\N", _ass_words))
     return raw(rewriter.translate(pieces, 1))
+
+
+def _ass_words(text: str) -> list[Piece]:
+    """Players show a soft line break as a space, unless the line is too long."""
+    first, *others = map(words, text.split("\\n"))
+    return first + [piece for other in others for piece in (Piece(Kind.WRAP, "\\n"), *other)]
 
 
 def _timed_cues(source: str, rewriter: Rewriter, is_vtt: bool) -> Iterator[_Cue]:
@@ -72,7 +84,7 @@ def _timed_cues(source: str, rewriter: Rewriter, is_vtt: bool) -> Iterator[_Cue]
             is_alone = len(body) > 1 and not body[-2].strip()
             if body[-1].strip().isdigit() or (is_vtt and is_alone):
                 label = body.pop()
-        text, *others = re.split(r"\n\s*\n", f"\n{''.join(body)}")
+        text, *others = _END_OF_A_BLOCK.split(f"\n{''.join(body)}")
         for block in filter(str.strip, [text, *others] if start < 0 else others):
             # SubRip has no notes, but some files have a blank line within a cue.
             is_text = not is_vtt and start >= 0 and not block.strip().isdigit()
@@ -134,6 +146,11 @@ def _runs_on(line: str, next_line: str) -> bool:
 def _line(line: str, read: Callable[[str], list[Piece]]) -> Iterator[Piece]:
     at_start = True
     for index, part in enumerate(_MARKUP.split(line)):
+        if index % 2 and (switch := re.fullmatch(r"(\{\\[bius])([01])\}", part)):
+            kind = Kind.OPEN if switch[2] == "1" else Kind.CLOSE
+            is_pair = re.search(rf"{re.escape(switch[1])}1\}}.*{re.escape(switch[1])}0", line)
+            yield Piece(kind, part, switch[1]) if is_pair else Piece(Kind.ASIDE, part)
+            continue
         if index % 2:
             name = re.match(r"</?([a-zA-Z]+)", part)
             kind = Kind.CLOSE if part.startswith("</") else Kind.OPEN

@@ -6,14 +6,17 @@ The parser is expat, because it tells where each tag is. lxml would write the fi
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from xml.parsers import expat
 
 from tf_transformer.application.documents import tags
+from tf_transformer.application.documents.merging import merged
 from tf_transformer.application.documents.pieces import Kind, Piece, message, words
-from tf_transformer.application.documents.rewriting import Rewriter
+from tf_transformer.application.documents.prose import is_prose
+from tf_transformer.application.documents.rewriting import Outcome, Rewriter
 
 _DEEPEST = 100
+_UNITS = ("trans-unit", "unit")
 _UNTRANSLATED = ("new", "needs-translation", "initial")
 _FINISHED = ("final", "signed-off", "reviewed")
 _LANGUAGES = {"file": ("source-language", "target-language"), "xliff": ("srcLang", "trgLang")}
@@ -21,6 +24,7 @@ _REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggest
 _REVIEW_2 = {"state": "translated", "subState": "mt:needs-review"}
 _HALVES = dict.fromkeys(["bpt", "bx", "sc", "sm"], Kind.OPEN)
 _HALVES |= dict.fromkeys(["ept", "ex", "ec", "em"], Kind.CLOSE)
+_CODES = ("g", "x", "ph", "pc", "it", "bpt", "bx", "sc")
 _ANGULAR_HALF = re.compile(r"(START|CLOSE)_(\w+?)(?:_\d+)?")
 
 
@@ -41,27 +45,133 @@ class _Node:
     def child(self, name: str) -> "_Node | None":
         return next((child for child in self.children if child.name == name), None)
 
+    def all(self, *names: str) -> Iterator["_Node"]:
+        """The outermost elements of these names, without the suggestions of tools."""
+        for child in self.children:
+            if child.name in names:
+                yield child
+            elif child.name not in ("alt-trans", "matches"):
+                yield from child.all(*names)
+
+    @property
+    def content(self) -> str:
+        """Its words and inline codes, however a tool has wrapped or marked them."""
+        code = f"<{self.attributes.get('id')}>" * (self.name in _CODES)
+        return code + self.text + "".join(child.content for child in self.children)
+
+    def said_in(self, name: str) -> str:
+        return " ".join("".join(node.content for node in self.all(name)).split())
+
     def set(self, attributes: dict[str, str]) -> None:
+        self.attributes = self.attributes | attributes
         for name, value in attributes.items():
             self.start = tags.with_attribute(self.start, name, value)
 
 
 def rewrite(source: str, rewriter: Rewriter) -> str:
+    document, root = _read(source, rewriter)
+    # A target that the input lacks is somebody's work, even if its state was not changed.
+    drafts = {" ".join(node.content.split()) for node in root.all("source", "target")}
+    if earlier := rewriter.read_earlier(_read):
+        new, (document, root) = root, earlier
+        if ("srcLang" in root.attributes) != ("srcLang" in new.attributes):
+            rewriter.refuse(1, "the output has another version of XLIFF, so it needs --overwrite")
+        lacking = new.attributes.keys() - root.attributes.keys()
+        root.set({key: new.attributes[key] for key in sorted(lacking) if key.startswith("xmlns:")})
+        _follow_moves(root, new)
+        _combined(root, new, rewriter)
+    for segment, said in _segments(root, {}):
+        _fill(segment, said, drafts, rewriter)
+    return str(document)
+
+
+def _read(source: str, rewriter: Rewriter) -> tuple[_Node, _Node]:
+    """The document and its first element, with the target language filled in."""
     document = _parse(source, rewriter)
     if not (root := document.child("xliff")):
         rewriter.refuse(1, "this is not XLIFF, whose first element is <xliff>")
     is_version_2 = (
         root.attributes.get("version", "").startswith("2") or "srcLang" in root.attributes
     )
-    for node in [root] if is_version_2 else [one for one in root.children if one.name == "file"]:
+    for node in [root] if is_version_2 else root.all("file"):
         source_key, target_key = _LANGUAGES[node.name]
         rewriter.check_language(node.attributes.get(source_key), "source")
-        rewriter.check_language(node.attributes.get(target_key), "target")
-        if rewriter.target_lang and not node.attributes.get(target_key):
+        named = node.attributes.get(target_key)
+        if named and not (rewriter.is_source(named) and not node.said_in("target")):
+            rewriter.check_language(named, "target")
+        elif rewriter.target_lang:
             node.set({target_key: rewriter.target_lang})
-    for segment, said in _segments(root, {}):
-        _fill(segment, said, rewriter)
-    return str(document)
+    return document, root
+
+
+def _follow_moves(old: _Node, new: _Node) -> None:
+    """Tools renumber and regroup units. One whose source is elsewhere now is moved there."""
+    olds, news = dict(_units(old, ())), dict(_units(new, ()))
+    spare = {key[-1]: found for key, found in olds.items() if key not in news}
+    for key, (_, unit) in news.items():
+        if key not in olds and key[-1] in spare and (name := unit.attributes.get("id")):
+            siblings, moved = spare.pop(key[-1])
+            unit.start, unit.children = moved.start, moved.children
+            unit.set({"id": name})
+            del siblings[(index := siblings.index(moved))]
+            while index and siblings[(index := index - 1)].name == "#text":
+                del siblings[index]
+
+
+def _units(node: _Node, path: tuple) -> Iterator[tuple[tuple, tuple[list[_Node], _Node]]]:
+    """Each unit with its siblings, by the names of its place and by its source."""
+    for child in node.children:
+        if child.name in _UNITS:
+            yield (*path, _key(child), child.said_in("source")), (node.children, child)
+        else:
+            yield from _units(child, (*path, _key(child)))
+
+
+def _key(node: _Node) -> tuple[str, str | None]:
+    if node.name in ("segment", "note"):
+        return node.name, node.said_in("source") or node.content
+    return node.name, next(filter(None, map(node.attributes.get, ["id", "original"])), None)
+
+
+def _combined(old: _Node, new: _Node, rewriter: Rewriter) -> _Node:
+    """The output's element, with what the input has added or changed."""
+    if not old.end:
+        return new
+    if old.name in ("xliff", "file", "body", "group"):
+        _merge(old, new, lambda one, other: _combined(one, other, rewriter))
+    if old.name not in _UNITS:
+        return old
+    if old.said_in("source") == new.said_in("source"):
+        if old.said_in("target") or not new.said_in("target"):
+            return old
+    elif old.said_in("target"):
+        rewriter.outcomes[Outcome.REPLACED].append(f"unit {old.attributes.get('id')}")
+    # The notes still hold, and so do the segments that have not changed.
+    keys = set(map(_key, new.children))
+    old.children = [one for one in old.children if _key(one) in keys or one.name[:4] == "note"]
+    _merge(new, old, lambda one, other: other if _holds(other) else one)
+    return new
+
+
+def _holds(node: _Node) -> bool:
+    return node.name == "notes" or (node.name == "segment" and bool(node.said_in("target")))
+
+
+def _merge(node: _Node, other: _Node, combine: Callable[[_Node, _Node], _Node]) -> None:
+    """Adds the other's children. Each element has the white space and comments before it along."""
+
+    def runs(children: list[_Node]) -> list[list[_Node]]:
+        ends = [index + 1 for index, child in enumerate(children) if child.name[0] != "#"]
+        return [children[start:end] for start, end in itertools.pairwise([0, *ends, None])]
+
+    *ours, rest = runs(node.children)
+    both = merged(
+        ours,
+        runs(other.children)[:-1],
+        lambda run: _key(run[-1]),
+        lambda one, twin: [*one[:-1], combine(one[-1], twin[-1])],
+    )
+    node.children = [*itertools.chain(*both), *rest]
 
 
 def _parse(source: str, rewriter: Rewriter) -> _Node:
@@ -109,42 +219,41 @@ def _segments(node: _Node, inherited: dict[str, str]) -> Iterator[tuple[_Node, d
             yield from _segments(child, inherited | node.attributes)
 
 
-def _fill(segment: _Node, said: dict[str, str], rewriter: Rewriter) -> None:
+def _fill(segment: _Node, said: dict[str, str], drafts: set[str], rewriter: Rewriter) -> None:
     source, target = segment.child("seg-source") or segment.child("source"), segment.child("target")
     state = (target and target.attributes.get("state")) or said.get("state")
-    if not source or not _has_content(source) or said.get("translate") == "no":
+    place = f"unit {said.get('id')}"
+    if not source or not source.content.strip() or said.get("translate") == "no":
         return
-    if said.get("approved") == "yes" or state in _FINISHED:
-        return
-    if target and _has_content(target) and state not in _UNTRANSLATED:
-        return
-    keeps_space = (said | source.attributes).get("xml:space") == "preserve"
-    pieces = list(_pieces(source, keeps_space))
-    if (text := rewriter.translate_entry(pieces, f"unit {said.get('id')}", tags.escape)) is None:
-        return
+    is_finished = said.get("approved") == "yes" or state in _FINISHED
+    existing = segment.said_in("target")
+    if existing and (is_finished or state not in _UNTRANSLATED or existing not in drafts):
+        rewriter.keep(existing, place)
+    elif all(map(_is_text, source.children)) and not is_prose(source.content):
+        rewriter.leave(source.content, place)
+    elif not is_finished:
+        keeps_space = (said | source.attributes).get("xml:space") == "preserve"
+        pieces = list(_pieces(source, keeps_space))
+        if (text := rewriter.translate_entry(pieces, place, tags.escape)) is not None:
+            _set_target(segment, source, text)
+
+
+def _set_target(segment: _Node, source: _Node, text: str) -> None:
     name = re.findall(r"<([^\s/>]*:)?", source.start)[0] + "target"
-    if not target:
+    if not (target := segment.child("target")):
         target = _Node("target", start=f"<{name}>")
         if "xml:space" in source.attributes:
             target.set({"xml:space": source.attributes["xml:space"]})
-        place = segment.children.index(source)
-        before = "".join(map(str, segment.children[:place]))
+        index = segment.children.index(source)
+        before = "".join(map(str, segment.children[:index]))
         indent = before[len(before.rstrip()) :]
-        segment.children[place + 1 : place + 1] = [_Node("#other", start=indent), target]
+        segment.children[index + 1 : index + 1] = [_Node("#other", start=indent), target]
     target.start, target.end = re.sub(r"\s*/>$", ">", target.start), target.end or f"</{name}>"
     target.children = [_Node("#other", start=text)]
     if segment.name == "segment":
         segment.set(_REVIEW_2)
     else:
         target.set(_REVIEW_1)
-
-
-def _has_content(node: _Node) -> bool:
-    """Tools prepare a target with empty marks for its sentences."""
-    return any(
-        _has_content(child) if child.name == "mrk" else child.name[0] != "#" or child.text.strip()
-        for child in node.children
-    )
 
 
 def _pieces(node: _Node, keeps_space: bool) -> Iterator[Piece]:
