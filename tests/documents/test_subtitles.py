@@ -22,6 +22,7 @@ def srt(*texts, step=2):
             ["When I was young, I sang.", "so what"],
         ),
         (srt("When I was", "young.", step=9), ["When I was", "young."]),
+        (srt(" \nso we", "so we\n ", "so we\nwent", "went"), [*["so we"] * 3, "went", "went"]),
         (srt("Hello", "Good morning"), ["Hello", "Good morning"]),
         (srt("{\\an8}<i>I would\nlike</i>", "<i>to</i>\n<i>go.</i>"), ["I would like to go."]),
         (srt("<i>Titanic</i> is a film"), ["<g1>Titanic</g1> is a film"]),

@@ -59,6 +59,9 @@ def rewrite(source: str, rewriter: Rewriter) -> str:
     has_notes = 2 * len(wrapped) > len(bundle.members) and any(
         entry.has(_NOTE_KEYS) for entry in wrapped
     )
+    for entry in wrapped * has_notes:  # These may be for readers after all.
+        for other in (one for one in entry.members if one.key not in _MESSAGE_KEYS | _NOTE_KEYS):
+            rewriter.leave(other.text, f"key {entry.key}.{other.key}")
     if earlier and str(earlier).split() != source.split():  # A copy has no translations.
         bundle = _combined(earlier, bundle, rewriter)
     only_ascii = str(bundle).isascii() and bool(re.search(r"\\u(?!00[0-7])", str(bundle)))

@@ -113,19 +113,22 @@ def _pieces(
     cues: Iterable[_Cue], line_break: str, read: Callable[[str], list[Piece]]
 ) -> Iterator[Piece]:
     """A sentence runs on across lines and cues. Tags around a whole line go with its breaks."""
-    last, last_closing, last_style, spanned = "", "", "", 1
+    last, last_closing, last_style, spanned, shown = "", "", "", 1, ""
     for cue in cues:
         for number, (opening, line, closing, style) in enumerate(_lines(cue.text, line_break)):
             plain = _MARKUP.sub("", line).strip()
             runs_on = last and plain and style == last_style and _runs_on(last, opening + line)
-            if not number:
+            if is_repeated := plain == shown:  # Automatic captions roll each line up.
+                runs_on = False
+            elif not number:
                 is_near = cue.pause <= _LONGEST_PAUSE and spanned < _MOST_CUES
                 runs_on = runs_on and is_near and (plain[0].islower() or last.endswith(","))
             spanned = spanned + (not number) if runs_on else 1
             gap = last_closing + (line_break if number else cue.before) + opening
             yield Piece(Kind.WRAP if runs_on else Kind.FIXED, gap)
             yield from _line(line, read)
-            last, last_closing, last_style = plain, closing, style
+            last, last_closing, last_style = "" if is_repeated else plain, closing, style
+            shown = plain or shown
 
 
 def _lines(text: str, line_break: str) -> Iterator[tuple[str, str, str, str]]:
