@@ -9,7 +9,7 @@ from tf_transformer import UserError
 @pytest.mark.parametrize(
     "expected",
     [
-        '{ "a" :{"b\\"":["NO. ONE", 1.50, null, {"c":"2\\n\\"THREE\\""}]},\n\t"a":"HI {name}","d":""}',
+        '{ "a" :{"b\\"":["A DOG", 1.50, null, {"c":"2\\n\\"THREE\\""}]},\n\t"a":"HI {n}","d":""}',
         '{"$schema": "a b", "a": "#ffa", "b": "https://a.org/b", "c": "logo.png", "d": "\\/b"}',
         '{"a": {"message": "YES", "description": "no", "placeholders": {"b": {"example": "no"}}}}',
         '{"a": {"message": "YES", "description": "DO IT"}, "b": "DO IT"}',

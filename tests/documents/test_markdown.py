@@ -25,6 +25,7 @@ from tf_transformer import UserError
         "- YES\n\n  {%- highlight c %}\n  if it\n  {% endhighlight -%}",
         "{{< note >}}\nYES\n{{< /note >}}",
         '--8<-- "our footer.md"\n\n<<< @/a.js\n\nPRESS ++ctrl+del++ IN C++ OR G++\n\nh:mm a',
+        "#\xa0TITLE",
         'PRESS <i class="material-icons">home</i> NOW',
         '1. <details>\n     <summary>MORE</summary>\n   <img alt="LOGO">\n\n   YES\n',
     ],

@@ -32,6 +32,7 @@ _FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\r?\n(?!\s*\n).*?^(?:\1|\.\.\.)\s
 _EXTENSIONS = {
     Kind.FIXED: re.compile(
         r"\A\[(?:![A-Za-z]+\][-+]?\s*|[ xX]\] |TOC\]$)"  # An alert, a task's box, the contents.
+        r"|\A[#*+>-]+\xa0"  # It was meant to begin a block, but its space is the wrong one.
         r"|(?<![^\n]):{3,}.*\n?"  # The fence of a container.
         r"|\{[:#.][^{}\n]*+\}$"  # The id or classes of a block.
     ),

@@ -53,7 +53,7 @@ def rewrite_ass(source: str, rewriter: Rewriter) -> str:
     if "[events]" not in source.lower():
         rewriter.refuse(1, "this is not SubStation Alpha, which has a section [Events]")
     cues, done = [], 0
-    fields = re.search(r"(?is)\[events\].*?\n\s*format\s*:([^\n]*)", source)
+    fields = re.search(r"(?is)\[events\].*?\n\s*format\s*:([^\n]*?)text", source)
     commas = fields[1].count(",") if fields else 9  # The text is the last field.
     for match in re.finditer(
         rf"(?im)^[ \t]*Dialogue[ \t]*:((?:[^,\n]*,){{{commas}}})?(.*)", source

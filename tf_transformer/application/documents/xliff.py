@@ -14,6 +14,7 @@ from tf_transformer.application.documents.merging import merged
 from tf_transformer.application.documents.pieces import Kind, Piece, message, words
 from tf_transformer.application.documents.prose import is_prose
 from tf_transformer.application.documents.rewriting import Outcome, Rewriter
+from tf_transformer.text.lines import clean
 
 _DEEPEST = 100
 _UNITS = ("trans-unit", "unit")
@@ -60,7 +61,7 @@ class _Node:
         return code + self.text + "".join(child.content for child in self.children)
 
     def said_in(self, name: str) -> str:
-        return " ".join("".join(node.content for node in self.all(name)).split())
+        return _plain("".join(node.content for node in self.all(name)))
 
     def set(self, attributes: dict[str, str]) -> None:
         self.attributes = self.attributes | attributes
@@ -68,10 +69,14 @@ class _Node:
             self.start = tags.with_attribute(self.start, name, value)
 
 
+def _plain(text: str) -> str:
+    return " ".join(clean(text).split())
+
+
 def rewrite(source: str, rewriter: Rewriter) -> str:
     document, root = _read(source, rewriter)
     # A target that the input lacks is somebody's work, even if its state was not changed.
-    drafts = {" ".join(node.content.split()) for node in root.all("source", "target")}
+    drafts = {_plain(node.content) for node in root.all("source", "target")}
     if earlier := rewriter.read_earlier(_read):
         new, (document, root) = root, earlier
         if ("srcLang" in root.attributes) != ("srcLang" in new.attributes):
