@@ -25,7 +25,7 @@ def tree(directory):
     ("request_", "message"),
     [
         ({"format": "onnx"}, "format must be one of saved_model, tflite, ctranslate2"),
-        ({"format": "tflite", "quantize": "int4"}, "quantize must be one of int8, float16"),
+        ({"format": "tflite", "quantize": "int2"}, "quantize must be one of int8, float16"),
         ({"format": "saved_model", "quantize": "int8"}, "SavedModel is float32"),
         ({"format": "tflite", "top_k": 3}, "stores no top_k"),
         ({"format": "tflite", "beam_size": 0}, "beam_size must be at least 1"),

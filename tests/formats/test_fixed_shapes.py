@@ -1,19 +1,16 @@
 """What is particular to TFLite with fixed shapes. test_formats.py has the rest."""
 
-import itertools
-
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
-from formats.random_models import SENTENCES, random_engine
+from formats.random_models import SENTENCES
 
-from tf_transformer import Corpus, Translator, UserError, engines, interop
-from tf_transformer.text import shortlist
+from tf_transformer import Translator, UserError, engines, interop
 
 pytestmark = pytest.mark.slow
-# The shipped model has eight signatures, which are slow to convert.
+# The shipped model has sixteen signatures, which are slow to convert.
 in_float32 = pytest.param(None, marks=pytest.mark.release)
 both_precisions = pytest.mark.parametrize("quantize", [in_float32, "int8"])
 
@@ -26,7 +23,8 @@ def content(exported, quantize):
 def test_signatures_have_fixed_shapes_of_int32_and_float32(exported, quantize):
     interpreter = Interpreter(model_content=content(exported, quantize))
     names = interpreter.get_signature_list()
-    assert set(names) == {f"{kind}_{n}" for kind in ("encode", "step") for n in (32, 64, 128, 256)}
+    kinds = ("encode", "search", "step", "source_attention")
+    assert set(names) == {f"{kind}_{n}" for kind in kinds for n in (32, 64, 128, 256)}
     for runner in map(interpreter.get_signature_runner, names):
         for tensor in (runner.get_input_details() | runner.get_output_details()).values():
             assert tensor["dtype"] in (np.int32, np.float32) and min(tensor["shape_signature"]) > 0
@@ -37,6 +35,8 @@ def test_signatures_have_fixed_shapes_of_int32_and_float32(exported, quantize):
 def test_xnnpack_takes_each_signature_in_at_most_three_pieces(exported, quantize):
     file = schema.ModelT.InitFromPackedBuf(content(exported, quantize), 0)
     for signature in file.signatureDefs:
+        if not signature.signatureKey.startswith((b"encode", b"step")):
+            continue
         # The interpreter lists the ops of a file's first graph only.
         graphs, file.subgraphs = file.subgraphs, [file.subgraphs[signature.subgraphIndex]]
         file.signatureDefs = []
@@ -81,7 +81,8 @@ def test_sentences_of_every_bucket_and_past_the_last_equal_the_models(source, lo
 def test_a_full_cache_moves_on_to_the_next_signature(source, loaded):
     model, engine, text = source("relative"), loaded("relative", "fixed"), "é" * 15
     assert model.padded_ids([text]).size == 32
-    [[found]], [[expected]] = (one.translate([text], model.decoding) for one in (engine, model))
+    decoding = model.decoding.replace(n_best=2)  # The file's own search gives only one.
+    [[found, _]], [[expected, _]] = (one.translate([text], decoding) for one in (engine, model))
     assert found == expected._replace(score=pytest.approx(expected.score, abs=1e-3))
     assert engine._alone._length == 40
 
@@ -106,13 +107,6 @@ def test_other_formats_refuse_the_option(source, tmp_path):
         interop.export(source("post_norm"), "ctranslate2", tmp_path / "x", fixed_shapes=True)
 
 
-@pytest.fixture
-def short_pairs(monkeypatch):
-    monkeypatch.setattr(shortlist, "FREQUENT", 20)
-    monkeypatch.setattr(shortlist, "FOR_EACH_PIECE", 3)
-    return list(itertools.islice(Corpus.load("demo"), 500))
-
-
 def test_a_shortlist_in_the_graph_finds_what_one_outside_does(source, loaded):
     model = source("post_norm")
     fixed, dynamic = (loaded("post_norm", format, short=True) for format in ("fixed", "tflite"))
@@ -125,31 +119,3 @@ def test_a_shortlist_in_the_graph_finds_what_one_outside_does(source, loaded):
     assert [one.text for one in found] != [one.text for one in full]
     assert [one.score for one in found] == pytest.approx([one.score for one in expected], abs=1e-3)
     assert fixed.score(brief, brief[::-1]) == pytest.approx(model.score(brief, brief[::-1]), 1e-4)
-
-
-@pytest.mark.parametrize("tie_output", [True, False])
-def test_a_shortlists_product_stays_in_int8(tmp_path, short_pairs, tie_output):
-    model = random_engine(tie_output=tie_output, num_decoder_layers=1)
-    matrix = model.model.embedding.output_matrix
-    matrix.assign(matrix * np.random.default_rng(0).uniform(0.2, 3, (matrix.shape[0], 1)))
-    options = {"shortlist": short_pairs, "fixed_shapes": True}
-    path = interop.export(model, "tflite", tmp_path / "x", "int8", **options).path / "model.tflite"
-    file = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
-    sizes = [len(buffer.data) for buffer in file.buffers if buffer.data is not None]
-    assert sizes.count(matrix.numpy().size) == (1 if tie_output else 2)
-    [step] = (
-        file.subgraphs[s.subgraphIndex] for s in file.signatureDefs if s.signatureKey == b"step_32"
-    )
-    made = (step.tensors[op.outputs[0]] for op in step.operators)
-    rows = [one.type for one in made if one.shape[0] > 128 and tuple(one.shape[1:]) == (32,)]
-    assert rows == [schema.TensorType.INT8]
-
-    steps = engines.load(path.parent)._alone
-    for text in SENTENCES[:2]:  # The second gathers other rows into the same tensor.
-        ids, start = model.padded_ids([text]), np.int32([[model.config.start_id]])
-        steps.begin(ids, scoring=False)
-        found = steps.candidates(np.arange(1), start, 0, np.ones((1, 1, 0), bool))
-        logits = model.model((ids, start))[0, 0].numpy()
-        errors = found.log_probabilities[0, 0] - logits[found.pieces[0, 0]]
-        assert np.ptp(errors) < 0.05 * np.ptp(logits)
-        del found  # It is a view, and the graph does not run while one is held.

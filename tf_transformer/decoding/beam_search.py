@@ -68,7 +68,7 @@ def beam_search(
     "marian" `style`, the worst of the finished has to beat the live ones. No result depends on the
     other sentences of its batch.
 
-    XLA needs shapes that never change. For that, give `longest`, a bound on `max_lengths`. Without
+    XLA and TFLite need fixed shapes. For that, give `longest`, a bound on `max_lengths`. Without
     it, a sentence leaves the batch when it is done, so that it costs nothing more.
 
     With a tensor for `beam_size`, one graph serves any, at the cost of working out more shapes.
@@ -172,7 +172,10 @@ def _best_candidates(
     scores, pieces = (_top_in_chunks if is_fixed else _top)(next_piece, each)
     flat = (-1, beam_size * each)
     scores, best = _top(tf.reshape(so_far[:, :, None] + scores, flat), 2 * beam_size)
-    parents = best // (each if is_fixed else tf.cast(each, _INDEX))
+    if is_fixed:  # TFLite cannot divide int64.
+        parents = tf.gather(tf.constant([n // each for n in range(flat[1])], _INDEX), best)
+    else:
+        parents = best // tf.cast(each, _INDEX)
     return scores, parents, _take(tf.reshape(pieces, flat), best)
 
 
@@ -191,7 +194,8 @@ def _top_in_chunks(values: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
     best = _top(tf.reduce_max(chunks, 2), k)[1]
     best = -_top(-best, k)[0]  # In their own order, so that the first of equals wins.
     scores, places = _top(tf.reshape(_take(chunks, best), [-1, k * size]), k)
-    pieces = _take(best, places // size) * size + places % size
+    searched = tf.expand_dims(best * size, 2) + tf.range(size, dtype=_INDEX)
+    pieces = _take(tf.reshape(searched, [-1, k * size]), places)
     return tf.reshape(scores, [-1, beam_size, k]), tf.reshape(pieces, [-1, beam_size, k])
 
 

@@ -1,6 +1,6 @@
 """The model as a step callback, and the two things done with it: searching and scoring."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -99,31 +99,47 @@ def model_step(model: Transformer, no_repeat_ngram_size: int = 0) -> Step:
     def step(
         ids: tf.Tensor, position: tf.Tensor, parents: tf.Tensor, state: DecoderState
     ) -> tuple[tf.Tensor, DecoderState]:
-        beam_size = ids.shape[1] or tf.shape(ids)[1]
-        past = tf.gather(state.history, parents, batch_dims=1)
-        itself = tf.eye(beam_size, batch_shape=tf.shape(ids)[:1], dtype=tf.bool)
-        mask = tf.concat([past, itself], 2)
         last = tf.gather(ids, position, axis=2)
-        logits, new = model.decode(last, position[None], mask, state.memory, state.cache)
-
-        def append(old: tf.Tensor, added: tf.Tensor) -> tf.Tensor:
-            if is_compiling():
-                corner = tf.one_hot(2, old.shape.rank, position * beam_size, 0)
-                return dynamic_update_slice(old, added, corner)
-            window = config.attention_window  # What lies further back is never seen again.
-            both = tf.concat([old, added], 2)
-            return both[:, :, -window * beam_size :] if window else both
-
-        cache, history = tf.nest.map_structure(append, (state.cache, past), (new, itself))
+        logits, state = decode_next(model, last, position, parents, state, is_compiling())
         banned = tf.reduce_sum(tf.one_hot(never, config.vocab_size, NEVER, 0.0), 0)
         banned += tf.one_hot(config.end_id, config.vocab_size, tf.where(position == 0, NEVER, 0))
         logits.set_shape([*ids.shape[:2], config.vocab_size])  # Layers may lose a beam of one.
         next_piece = tf.nn.bias_add(tf.nn.log_softmax(logits), banned)
         if no_repeat_ngram_size:
             next_piece = block_repeats(next_piece, ids, position, no_repeat_ngram_size, never[0])
-        return next_piece, DecoderState(state.memory, cache, history)
+        return next_piece, state
 
     return step
+
+
+def decode_next(
+    model: Transformer,
+    last: tf.Tensor,  # [batch, beam]: each hypothesis' latest piece
+    position: tf.Tensor,
+    parents: tf.Tensor,
+    state: DecoderState,
+    in_place: bool,  # The cache has room for all steps.
+    project: Callable[[tf.Tensor], tf.Tensor] | None = None,
+) -> tuple[tf.Tensor, DecoderState]:
+    """The logits of each hypothesis' next piece, and the state with this step in its cache."""
+    beam_size = last.shape[1] or tf.shape(last)[1]
+    past = tf.gather(state.history, parents, batch_dims=1)
+    itself = tf.eye(beam_size, batch_shape=tf.shape(last)[:1], dtype=tf.bool)
+    mask = tf.concat([past, itself], 2)
+    logits, new = model.decode(
+        last, position[None], mask, state.memory, state.cache, project=project
+    )
+
+    def append(old: tf.Tensor, added: tf.Tensor) -> tf.Tensor:
+        if in_place:
+            corner = position * beam_size * tf.one_hot(2, old.shape.rank, 1, 0)
+            return dynamic_update_slice(old, added, corner)
+        window = model.config.attention_window  # What lies further back is never seen again.
+        both = tf.concat([old, added], 2)
+        return both[:, :, -window * beam_size :] if window else both
+
+    cache, history = tf.nest.map_structure(append, (state.cache, past), (new, itself))
+    return logits, DecoderState(state.memory, cache, history)
 
 
 def block_repeats(

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # Each is a folder here, whose `writer` has `write(model, description, directory, quantize)`.
 FORMATS = ("saved_model", "tflite", "ctranslate2")
 ALL_FORMATS = (*FORMATS, "web")  # That is a TFLite export with a page, and needs npm.
-QUANTIZATIONS = ("int8", "float16")
+QUANTIZATIONS = ("int8", "float16", "int4")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,7 +82,9 @@ def export(
             Shortlist.learn(shortlist, source.vocabulary).save(partial / layout.SHORTLIST)
         write = writer.write_fixed_shapes if fixed_shapes and format == "tflite" else writer.write
         write(_traced_model(source.model), source.description, partial, quantize)
-        with _in_full_float32():
+        from tf_transformer.backend.devices import full_float32
+
+        with full_float32():
             agreeing, score_error = probes.check(
                 source, partial, format, quantize, shortlist is not None
             )
@@ -139,19 +141,6 @@ def _removing_empty_parents(path: Path) -> Iterator[None]:
         for parent in made:
             with contextlib.suppress(OSError):  # It is not empty.
                 parent.rmdir()
-
-
-@contextlib.contextmanager
-def _in_full_float32() -> Iterator[None]:
-    """Newer GPUs round float32 products to ten bits, which a check would take for a fault."""
-    import tensorflow as tf
-
-    before = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    try:
-        yield
-    finally:
-        tf.config.experimental.enable_tensor_float_32_execution(before)
 
 
 def _traced_model(model: Any) -> Any:

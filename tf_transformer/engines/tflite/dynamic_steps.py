@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tf_transformer import runtime
 from tf_transformer.config import TransformerConfig
 from tf_transformer.engines.numpy_search import NEVER
 from tf_transformer.engines.tflite.steps import InPlace, Steps
@@ -18,8 +17,7 @@ class DynamicSteps(Steps):
         self, content: bytes, config: TransformerConfig, shortlist: Shortlist | None, threads: int
     ) -> None:
         self._config, self._shortlist = config, shortlist
-        with runtime.quiet_native_log():
-            self._graph = InPlace(content, "decode_step", threads)
+        self._graph = InPlace(content, "decode_step", threads)
 
     def begin(self, source_ids: np.ndarray, scoring: bool) -> None:
         config, runner = self._config, self._graph.interpreter.get_signature_runner
@@ -60,6 +58,10 @@ class DynamicSteps(Steps):
     ) -> np.ndarray:
         every = self._step(self._sentences, ids, positions, past, np.tri(ids.shape[1], dtype=bool))
         return np.take_along_axis(every, following[:, :, None], 2)[:, :, 0]
+
+    def attention(self, source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
+        run = self._graph.interpreter.get_signature_runner("source_attention")
+        return run(source_ids=source_ids, target_ids=target_ids)["attention"]
 
     def _step(
         self,

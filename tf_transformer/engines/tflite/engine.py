@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tf_transformer.config import DecodingConfig
+from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.engines import numpy_search
 from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis, count_threads
 from tf_transformer.errors import UserError
@@ -45,8 +45,10 @@ class TFLiteEngine(Engine):
             options.refuse_unsupported("An int8 TFLite export")
         options.refuse_unsupported("A TFLite export", "float32")
 
-        # Signatures of fixed shapes end in their lengths.
-        self._has_fixed_shapes = file.SignatureDefs(0).SignatureKey()[-1:].isdigit()
+        signatures = map(file.SignatureDefs, range(file.SignatureDefsLength()))
+        names = [signature.SignatureKey().decode() for signature in signatures]
+        self._kinds = {name.rstrip("_0123456789") for name in names}
+        self._has_fixed_shapes = "decode_step" not in names
         shortlist = (
             Shortlist.load(path) if (path := directory / layout.SHORTLIST).exists() else None
         )
@@ -66,10 +68,24 @@ class TFLiteEngine(Engine):
         self, sentences: Sequence[str], decoding: DecodingConfig
     ) -> list[list[Hypothesis]]:
         self._check(decoding)
-        return self._deal_out(functools.partial(self._search, decoding), sentences)
+        is_built_in = "search" in self._kinds and decoding.n_best == 1
+        is_built_in &= all(
+            getattr(decoding, n) == getattr(self.decoding, n) for n in SEARCH_OPTIONS
+        )
+        search = self._search_in_the_file if is_built_in else self._search
+        return self._deal_out(functools.partial(search, decoding), sentences)
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         return self._deal_out(self._score, list(zip(sources, targets, strict=True)))
+
+    def attention(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray | None:
+        if "source_attention" not in self._kinds:
+            return None
+        found = self._deal_out(self._attention, list(zip(sources, targets, strict=True)))
+        padded = np.zeros((len(found), *np.max([(0, 0), *map(np.shape, found)], 0)), np.float32)
+        for place, one in zip(padded, found, strict=True):
+            place[: one.shape[0], : one.shape[1]] = one
+        return padded
 
     @functools.cached_property
     def _lanes(self) -> list[Steps]:
@@ -100,6 +116,12 @@ class TFLiteEngine(Engine):
                 with ThreadPoolExecutor(lanes) as pool:
                     results = list(pool.map(in_a_free_lane, shares))
         return [results[index % count][index // count] for index in range(len(items))]
+
+    def _search_in_the_file(
+        self, decoding: DecodingConfig, steps: FixedSteps, sentences: Sequence[str]
+    ) -> list[list[Hypothesis]]:
+        ids, score, truncated = steps.search(self.padded_ids(sentences))
+        return [[Hypothesis(self.vocabulary.decode(ids), score, truncated)]]
 
     def _search(
         self, decoding: DecodingConfig, steps: Steps, sentences: Sequence[str]
@@ -153,6 +175,12 @@ class TFLiteEngine(Engine):
             past = np.ones((len(pairs), len(run), start), bool)
             scores.append(steps.scores(ids[:, run], run, past, target_ids[:, run]))
         return (np.concatenate(scores, 1) * (target_ids != self.config.pad_id)).sum(1).tolist()
+
+    def _attention(self, steps: Steps, pairs: Sequence[tuple[str, str]]) -> list[np.ndarray]:
+        sources, targets = zip(*pairs, strict=True)
+        return list(
+            steps.attention(self.padded_ids(sources), self.padded_ids(targets, target=True))
+        )
 
     def _check(self, decoding: DecodingConfig) -> None:
         if decoding.samples:

@@ -1,32 +1,38 @@
-"""The signatures of `--fixed_shapes`: `encode_S` and `step_S` for each of a few lengths S.
+"""The signatures of `--fixed_shapes`: four for each of a few source lengths S.
 
 They take one sentence, in int32 and float32 only, as browsers and GPU delegates need.
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_transformer import backend
 from tf_transformer.config import DecodingConfig
-from tf_transformer.decoding.beam_search import NEVER
-from tf_transformer.engines.tflite.signatures import Signatures, Tensors, blocks_in, named
+from tf_transformer.decoding import search
+from tf_transformer.decoding.beam_search import NEVER, beam_search
+from tf_transformer.engines.tflite.signatures import (
+    Signatures,
+    Tensors,
+    blocks_in,
+    log_softmax,
+    named,
+    source_attention,
+)
 from tf_transformer.model.transformer import Memory, Transformer
+from tf_transformer.stored.model_directory import Description
 from tf_transformer.text.shortlist import Shortlist
 
 LENGTHS = (32, 64, 128)  # And last the model's own limit.
 
 
 def signatures(
-    model: Transformer, decoding: DecodingConfig, shortlist: Shortlist | None = None
+    model: Transformer, description: Description, shortlist: Shortlist | None
 ) -> Signatures:
     """A `shortlist` serves the buckets where it is shorter than the vocabulary, never the last."""
-    config, beam = model.config, decoding.beam_size
-    longest = config.longest_output or config.max_length - 1 + decoding.extra_length
-    buckets = [(length, length) for length in LENGTHS if length < config.max_length]
-    empty = model.empty_cache(1)
+    config, decoding = model.config, description.decoding
+    beam, empty = decoding.beam_size, model.empty_cache(1)
 
     def blocks(kind: str, length: int) -> Tensors:
         return named(
@@ -40,13 +46,21 @@ def signatures(
         return tf.TensorSpec(shape, tf.int32)
 
     found: Signatures = {}
-    for length, steps in [*buckets, (config.max_length, longest + 1)]:
+    for length in [*(n for n in LENGTHS if n < config.max_length), config.max_length]:
+        is_last = length == config.max_length
+        longest = min(length - 1 + decoding.extra_length, config.longest_output or tf.int32.max)
+        steps = longest + 1 if is_last else length
         # Each hypothesis has one way to end, and n-gram blocking bars at most a piece a step.
         count = min(2 * beam + steps * bool(decoding.no_repeat_ngram_size), config.vocab_size)
-        source = {"source_ids": integers(1, length)}
-        found[f"encode_{length}"] = functools.partial(_encode, model), source
         is_short = shortlist and count <= shortlist.most_pieces(length) < config.vocab_size
-        its_list = shortlist if is_short and length < config.max_length else None
+        its_list = shortlist if is_short and not is_last else None
+        source = {"source_ids": integers(1, length)}
+        encoded = source | blocks("memory", length)
+        found[f"encode_{length}"] = functools.partial(_encode, model), source
+        found[f"search_{length}"] = (
+            functools.partial(_search, model, decoding, longest, its_list),
+            encoded,
+        )
         found[f"step_{length}"] = (
             functools.partial(_step, model, count, its_list),
             {
@@ -54,77 +68,146 @@ def signatures(
                 "positions": integers(beam),
                 "mask": integers(1, beam, beam * steps + beam),
                 "asked": integers(beam),
-                **source,
-                **blocks("memory", length),
+                **encoded,
                 **blocks("cache", beam * steps),
             },
         )
+        found[f"source_attention_{length}"] = (
+            functools.partial(source_attention, model, description),
+            source | {"target_ids": integers(1, length)},
+        )
     return found
+
+
+class _Choices:
+    """The pieces that a sentence's translation is made of: its shortlist, or else all."""
+
+    def __init__(self, model: Transformer, shortlist: Shortlist | None, source_ids: tf.Tensor):
+        config, embedding = model.config, model.embedding
+        self._scale, self._matrix = embedding.logit_scale, embedding.output_matrix
+        self._bias = embedding.bias
+        barred = np.zeros((2, config.vocab_size), np.float32)
+        barred[0, sorted({config.pad_id, config.start_id} - {config.end_id})] = NEVER
+        barred[1, config.end_id] = NEVER  # At the first position only: no translation is empty.
+        self._barred, self.pieces = barred, None
+        # The places of the end, and of a choice that is never taken.
+        self.end, self.unused = config.end_id, int(barred[0].argmin())
+        if shortlist:
+            words = tf.where(source_ids != config.pad_id, source_ids, config.end_id)
+            brought = tf.gather(shortlist.translations, tf.reshape(words, [-1]))
+            # They come with repeats, of which only the last counts.
+            last = np.int32([*shortlist.always, config.end_id, config.end_id])
+            self.pieces = pieces = tf.concat([tf.reshape(brought, [-1]), last], 0)
+            places = np.arange(pieces.shape[0], dtype=np.int32)
+            self.unused, self.end = places[-2:].tolist()
+            counted = tf.raw_ops.SparseToDense(  # A segment's maximum would have no fixed shape.
+                sparse_indices=pieces,
+                output_shape=[config.vocab_size],
+                sparse_values=places,
+                default_value=0,
+                validate_indices=False,
+            )
+            self._once = tf.cast(tf.gather(counted, pieces) != places, tf.float32) * NEVER
+            self._matrix = backend.look_up(self._matrix, pieces)
+            if self._bias is not None:
+                self._once += backend.look_up(self._bias, pieces)
+            self._barred = tf.gather(barred, pieces, axis=1)
+
+    def ids(self, places: tf.Tensor) -> tf.Tensor:
+        return places if self.pieces is None else tf.gather(self.pieces, places)
+
+    def logits(self, x: tf.Tensor) -> tf.Tensor:
+        """[1, beam, choices], from the decoder's output."""
+        # The minimum keeps the converter from folding scales into a second copy of the embeddings.
+        x = tf.minimum(x * self._scale, 3e38)
+        if self.pieces is None:
+            return backend.linear(x, self._matrix, self._bias, transposed=True)
+        # XNNPACK repacks a product's second operand on every call, so that is the small one.
+        columns = tf.matmul(self._matrix, tf.reshape(x, x.shape[1:]), transpose_b=True)
+        return tf.expand_dims(tf.transpose(columns) + self._once, 0)
+
+    def barred(self, positions: tf.Tensor) -> tf.Tensor:
+        """NEVER for each choice that may not follow, and 0 for the others."""
+        # Only matrices here: with vectors and slices, WebGPU gives wrong scores.
+        place = tf.cast(tf.reshape(positions, [-1, 1]), tf.float32)
+        return tf.nn.relu(1 - place * np.array([[0, 1]], np.float32)) @ self._barred
 
 
 def _encode(model: Transformer, /, source_ids: tf.Tensor) -> Tensors:
     return named("memory", model.encode(source_ids).projected)
 
 
-def _logits(embedding: Any, pieces: tf.Tensor | None, x: tf.Tensor) -> tf.Tensor:
-    """The minimum keeps the converter from folding scales into a second copy of the embeddings."""
-    x = tf.minimum(x * embedding.logit_scale, 3e38)
-    matrix, bias = embedding.output_matrix, embedding.bias
-    if pieces is None:
-        return backend.linear(x, matrix, bias, transposed=True)
-    logits = backend.linear(x, backend.look_up(matrix, pieces), transposed=True)
-    return logits if bias is None else logits + backend.look_up(bias, pieces)
+def _search(
+    model: Transformer,
+    decoding: DecodingConfig,
+    longest: int,
+    shortlist: Shortlist | None,
+    /,
+    **inputs: tf.Tensor,
+) -> Tensors:
+    """The model's own search. Its hypotheses are made of places among the choices."""
+    config, beam, source_ids = model.config, decoding.beam_size, inputs["source_ids"]
+    memory = Memory(blocks_in(inputs, "memory"), source_ids != config.pad_id)
+    choices = _Choices(model, shortlist, source_ids)
 
+    def step(
+        places: tf.Tensor, position: tf.Tensor, parents: tf.Tensor, state: search.DecoderState
+    ) -> tuple[tf.Tensor, search.DecoderState]:
+        last = choices.ids(tf.cast(tf.gather(places, position, axis=2), tf.int32))
+        last = tf.where(position == 0, config.start_id, last)
+        logits, state = search.decode_next(
+            model, last, position, parents, state, in_place=True, project=choices.logits
+        )
+        scores = log_softmax(logits) + choices.barred(position)
+        if size := decoding.no_repeat_ngram_size:
+            scores = search.block_repeats(scores, places, position, size, choices.unused)
+        return scores, state
 
-def _candidates(shortlist: Shortlist, source_ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The sentence's pieces, with repeats, and a bias that leaves one of each."""
-    brought = tf.gather(shortlist.translations, tf.reshape(source_ids, [-1]))
-    pieces = tf.concat([shortlist.always, tf.reshape(brought, [-1])], 0)
-    places = np.arange(pieces.shape[0], dtype=np.int32)
-    last = tf.raw_ops.SparseToDense(  # A segment's maximum would have no fixed shape in LiteRT.
-        sparse_indices=pieces,
-        output_shape=shortlist.translations.shape[:1],
-        sparse_values=places,
-        default_value=0,
-        validate_indices=False,
+    # Any finite values would do. Zeros would be stored in the file.
+    entries = (longest + 1) * beam
+    room = [[0, 0], [0, 0], [0, entries - 1], [0, 0]]
+    cache = tf.nest.map_structure(lambda one: tf.pad(one[:, :, :1], room), memory.projected)
+    caps = search.output_caps(model, source_ids, decoding)[0]
+    found = beam_search(
+        step,
+        search.DecoderState(memory, cache, tf.zeros((1, beam, entries), tf.bool)),
+        caps,
+        start_id=choices.end,
+        end_id=choices.end,
+        beam_size=beam,
+        alpha=decoding.length_penalty,
+        style=decoding.beam_style,
+        longest=longest,
     )
-    return pieces, tf.cast(tf.gather(last, pieces) != places, tf.float32) * NEVER
+    return {
+        "ids": choices.ids(found.ids[:, 0]),
+        "length": found.lengths[:, 0],
+        "score": found.scores[:, 0],
+        "truncated": tf.cast(found.lengths[:, 0] >= caps, tf.int32),
+    }
 
 
 def _step(
     model: Transformer, count: int, shortlist: Shortlist | None, /, **inputs: tf.Tensor
 ) -> Tensors:
     """What XNNPACK lacks comes first or last, so that it takes the rest in one piece."""
-    config, positions, source_ids = model.config, inputs["positions"], inputs["source_ids"]
-    memory = Memory(blocks_in(inputs, "memory"), source_ids != config.pad_id)
+    positions, source_ids = inputs["positions"], inputs["source_ids"]
+    memory = Memory(blocks_in(inputs, "memory"), source_ids != model.config.pad_id)
     mask, cache = inputs["mask"] > 0, blocks_in(inputs, "cache")
-    scored = None
+    choices = _Choices(model, shortlist, source_ids)
+    logits, new = model.decode(
+        inputs["ids"], positions, mask, memory, cache, project=choices.logits
+    )
+    scores = log_softmax(tf.reshape(logits, logits.shape[1:]))
+    best, places = tf.math.top_k(scores + choices.barred(positions), count)
     if shortlist:
-        scored, once = _candidates(shortlist, tf.where(memory.mask, source_ids, config.end_id))
-    project = functools.partial(_logits, model.embedding, scored)
-    logits, new = model.decode(inputs["ids"], positions, mask, memory, cache, project=project)
-    logits = tf.reshape(logits, [-1, logits.shape[-1]])
-    logits = logits + once if shortlist else logits
-    top = tf.reduce_max(logits, 1, keepdims=True)
-    total = top - tf.math.log(tf.reduce_max(tf.nn.softmax(logits), 1, keepdims=True))
-
-    # Only matrices here: with vectors and slices, WebGPU gives wrong scores.
-    barred = np.zeros((2, config.vocab_size), np.float32)
-    barred[0, sorted({config.pad_id, config.start_id} - {config.end_id})] = NEVER
-    barred[1, config.end_id] = NEVER  # At the first position only: no translation is empty.
-    if shortlist:
-        barred = tf.gather(barred, scored, axis=1)
-    place = tf.cast(tf.reshape(positions, [-1, 1]), tf.float32)
-    applies = tf.nn.relu(1 - place * np.array([[0, 1]], np.float32))
-    best, pieces = tf.math.top_k(logits + applies @ barred, count)
-    if shortlist:
-        others = tf.cast(scored != tf.reshape(inputs["asked"], [-1, 1]), tf.float32)
-        pieces, asked = tf.gather(scored, pieces), tf.reduce_max(logits + others * NEVER, 1)
+        others = tf.cast(choices.pieces != tf.reshape(inputs["asked"], [-1, 1]), tf.float32)
+        asked = tf.reduce_max(scores + others * NEVER, 1)
     else:
-        places = inputs["asked"] + np.arange(logits.shape[0], dtype=np.int32) * config.vocab_size
-        asked = tf.gather(tf.reshape(logits, [-1]), places)
+        rows = np.arange(scores.shape[0], dtype=np.int32) * scores.shape[1]
+        asked = tf.gather(tf.reshape(scores, [-1]), inputs["asked"] + rows)
     return named("new", new) | {
-        "pieces": pieces,
-        "log_probabilities": best - total,
-        "asked_log_probabilities": asked - tf.reshape(total, [-1]),
+        "pieces": choices.ids(places),
+        "log_probabilities": best,
+        "asked_log_probabilities": asked,
     }

@@ -1,20 +1,25 @@
-"""The signatures `encode` and `decode_step`, for any batch and length."""
+"""The signatures for any batch and length."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import tensorflow as tf
 
 from tf_transformer import backend
+from tf_transformer.decoding.alignment import attention
 from tf_transformer.layers import KeyValue
 from tf_transformer.model.transformer import Memory, Transformer
+from tf_transformer.stored.model_directory import Description
+from tf_transformer.text.shortlist import Shortlist
 
 Tensors = dict[str, tf.Tensor]
 Signatures = dict[str, tuple[Callable[..., Tensors], dict[str, tf.TensorSpec]]]
 
 
-def signatures(model: Transformer, shortlisted: bool) -> Signatures:
-    """`decode_step` comes first: only the first graph's tensors can be written in place."""
+def signatures(
+    model: Transformer, description: Description, shortlist: Shortlist | None
+) -> Signatures:
+    """No name sorts before `decode_step`: only a file's first graph can be written in place."""
     layers = range(model.config.num_decoder_layers)
 
     def encode(source_ids: tf.Tensor) -> Tensors:
@@ -45,9 +50,9 @@ def signatures(model: Transformer, shortlisted: bool) -> Signatures:
             inputs["mask"],
             Memory(blocks_in(inputs, "memory"), inputs["source_mask"]),
             blocks_in(inputs, "cache"),
-            project=onto_shortlist if shortlisted else None,
+            project=onto_shortlist if shortlist else None,
         )
-        return {"log_probabilities": _log_softmax(logits)} | named("new", new)
+        return {"log_probabilities": log_softmax(logits)} | named("new", new)
 
     empty = model.decoder_layers[0].self_attention.empty_cache(1)
     blocks = [KeyValue(*(tf.TensorSpec([None, t.shape[1], None, t.shape[3]]) for t in empty))]
@@ -60,18 +65,28 @@ def signatures(model: Transformer, shortlisted: bool) -> Signatures:
         **named("memory", blocks * len(layers)),
         **named("cache", blocks * len(layers)),
     }
-    graphs: dict[Any, dict[str, tf.TensorSpec]] = {
-        decode_step: step_inputs,
-        encode: {"source_ids": ids},
+    found: Signatures = {
+        "decode_step": (decode_step, step_inputs),
+        "encode": (encode, {"source_ids": ids}),
+        "source_attention": (
+            partial(source_attention, model, description),
+            {"source_ids": ids, "target_ids": ids},
+        ),
     }
-    if shortlisted:
+    if shortlist:
         step_inputs["output_embeddings"] = tf.TensorSpec([None, model.config.d_model])
         step_inputs["output_bias"] = tf.TensorSpec([None, None])
-        graphs[look_up] = {"pieces": tf.TensorSpec([None], tf.int32)}
-    return {function.__name__: (function, inputs) for function, inputs in graphs.items()}
+        found["look_up"] = look_up, {"pieces": tf.TensorSpec([None], tf.int32)}
+    return found
 
 
-def _log_softmax(logits: tf.Tensor) -> tf.Tensor:
+def source_attention(
+    model: Transformer, description: Description, /, source_ids: tf.Tensor, target_ids: tf.Tensor
+) -> Tensors:
+    return {"attention": attention(model, source_ids, target_ids, description.alignment)}
+
+
+def log_softmax(logits: tf.Tensor) -> tf.Tensor:
     """In ops that XNNPACK has, at a third of the cost. The top probability never underflows."""
     top = tf.math.log(tf.reduce_max(tf.nn.softmax(logits), -1, keepdims=True))
     return logits - (tf.reduce_max(logits, -1, keepdims=True) - top)

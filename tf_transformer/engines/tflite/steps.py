@@ -5,15 +5,22 @@ import abc
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
+from tf_transformer import runtime
 from tf_transformer.engines.numpy_search import Best
+
+
+def new_interpreter(content: bytes, threads: int) -> Interpreter:
+    with runtime.quiet_native_log():  # LiteRT announces its first one.
+        interpreter = Interpreter(model_content=content, num_threads=threads)
+        interpreter.allocate_tensors()
+    return interpreter
 
 
 class InPlace:
     """The first graph of a file. LiteRT reads and writes only that one's tensors in place."""
 
     def __init__(self, content: bytes, signature: str, threads: int) -> None:
-        self.interpreter = Interpreter(model_content=content, num_threads=threads)
-        self.interpreter.allocate_tensors()
+        self.interpreter = new_interpreter(content, threads)
         # No runner is kept: the interpreter refuses to run while one refers to it.
         runner = self.interpreter.get_signature_runner(signature)
         self.details = runner.get_input_details() | runner.get_output_details()
@@ -66,3 +73,7 @@ class Steps(abc.ABC):
         self, ids: np.ndarray, positions: np.ndarray, past: np.ndarray, following: np.ndarray
     ) -> np.ndarray:
         """The log-probabilities of `following` [batch, n], where `ids` are n pieces in a row."""
+
+    @abc.abstractmethod
+    def attention(self, source_ids: np.ndarray, target_ids: np.ndarray) -> np.ndarray:
+        """That of `Engine.attention`, for padded pairs."""
