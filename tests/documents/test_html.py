@@ -15,7 +15,7 @@ from tf_transformer import UserError
         ("Click <svg><title>Gear</title></svg> here", ["Click <x1/> here"]),
         (
             "Welcome to<br>\nour shop.<br>Main Street<br>a@b.org",
-            ["Welcome to our shop.", "Main Street", "a@b.org"],
+            ["Welcome to our shop.", "Main Street"],
         ),
         ("<p translate=no>No<p>Yes", ["Yes"]),
         ("<ul><li class='a notranslate'>No <p translate=yes>Yes</p><li>Too</ul>", ["Yes", "Too"]),
@@ -83,7 +83,8 @@ def test_a_page_in_another_language_is_refused(page):
     [
         '<button><i class="material-icons">delete</i> REMOVE IT</button>',
         '<span class="material-symbols-outlined md-24">\n  arrow_back\n</span>',
-        '<mat-icon>home</mat-icon> <a class="icon">HOME</a> <b class="lexiconic">WORD</b>',
+        '<mat-icon>home</mat-icon> <b class="lexicon">WORD</b>',
+        '<input placeholder="dd/mm/yyyy"><td>v2.1</td><td>h:mm a</td><td>NAME</td>',
         "<p>SEE</p>\n{% highlight html %}\n<p>some code</p>\n{% endhighlight %}\n<p>DONE</p>",
         'I LIKE <a href="/tags/cats" class="hashtag">#<span>cats</span></a> AND #<span>dogs</span>',
         'ASK <span class="h-card"><a href="/@bob">@<span>bob</span></a></span> NOW',
@@ -128,8 +129,8 @@ def test_words_that_come_back_unchanged_keep_their_markup():
 
 
 def test_deep_nesting_is_no_trouble():
-    source = "<span>a " * 2000 + "</span>" * 2000
-    assert rewritten(source, ".html") == source.replace(">a ", ">A ")
+    source = "<span>an " * 2000 + "</span>" * 2000
+    assert rewritten(source, ".html") == source.replace(">an ", ">AN ")
 
 
 @pytest.mark.parametrize("end", ["<a href='x", "<!-- note", "<script>let a", "</p"])

@@ -11,7 +11,7 @@ from tf_transformer import UserError
         "SETEXT\n===\n\n## 1. INSTALL ##\n\n# TITLE {#anchor}\n",
         "+++\ntitle = 'no'\n+++\nYES",
         "---\ntitle: no\n\nlist:\n  - no\n---\n\nYES\n\n---\n\nYES\n",
-        "- [ ] ONE\n- [x] TWO\n    1) _A __B___\n\t- FIVE\n\n      ~~~\n      no\n      ~~~\n",
+        "- [ ] ONE\n- [x] TWO\n    1) _AN __OX___\n\t- FIVE\n\n      ~~~\n      no\n      ~~~\n",
         "> [!note]\n> ONE\\\n> TWO  \n> THREE\n> > FOUR\n",
         "| AN | AN |\n|:-|-:|\n| `a\\|b` OR C \\| D | ~~OLD~~ |\nNO | PIPES\n",
         "A[^a] AND $x + y$ FOR $5 OR $6 :smile:\n\n$$\nno\n$$\n\n[^a]: NOTE\n",

@@ -62,7 +62,7 @@ def test_a_template_gets_the_target_languages_plural_forms(target, files, cafes)
     assert [list(entry.msgstr_plural.values()) for entry in catalogue[:2]] == [files, cafes]
     assert catalogue.metadata["Language"] == target
     assert catalogue.metadata["Plural-Forms"].startswith(f"nplurals={len(files)};")
-    assert catalogue[2].msgstr == '\nSAY "HELLO" TO THE\nWHOLE WORLD.\n  -A\tSHOW ALL\n'
+    assert catalogue[2].msgstr == '\nSAY "HELLO" TO THE\nWHOLE WORLD.\n  -a\tSHOW ALL\n'
 
 
 @pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext is not installed")
@@ -112,7 +112,7 @@ def test_the_files_own_plural_rule_and_finished_forms_stay():
 
 
 def test_wrapped_lines_are_one_sentence_and_other_lines_are_not():
-    assert lines(TEMPLATE, ".po")[-3:] == ['Say "hello" to the whole world.', "-a", "show all"]
+    assert lines(TEMPLATE, ".po")[-2:] == ['Say "hello" to the whole world.', "show all"]
     assert msgstr("name: %s\nsize: %d\n", lambda line: f"[{line}]") == "[name: %s]\n[size: %d]\n"
 
 

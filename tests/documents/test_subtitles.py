@@ -26,7 +26,7 @@ def srt(*texts, step=2):
         (srt("Hello", "Good morning"), ["Hello", "Good morning"]),
         (srt("{\\an8}<i>I would\nlike</i>", "<i>to</i>\n<i>go.</i>"), ["I would like to go."]),
         (srt("<i>Titanic</i> is a film"), ["<g1>Titanic</g1> is a film"]),
-        (srt(*"abcdefg"), ["a b c d e", "f g"]),
+        (srt(*["do", "re", "mi", "fa", "so", "la", "ti"]), ["do re mi fa so", "la ti"]),
         (srt("", "1984", "One.\n\nAt 10:30:00 sharp."), ["One.", "At 10:30:00 sharp."]),
         (srt("One.", "Two.").replace("\n\n", "\n"), ["One.", "Two."]),
     ],

@@ -174,6 +174,7 @@ def test_json_lists_are_matched_by_id_or_else_by_place_with_a_warning(capsys):
     source = '[{"id": "a", "message": "One"}, {"id": "b", "message": "Two"}]'
     text = updated(".json", source, '[{"id": "b", "message": "Zwei"}]', "--strict")
     assert [one["message"] for one in json.loads(text)] == ["ONE", "Zwei"]
+    assert updated(".json", '[{"id": "Top", "a": "Up"}]', "") == '[{"id": "Top", "a": "UP"}]'
     text = updated(".json", '{"a": ["One", "Two"]}', '{"a": ["Eins"]}')
     assert text == '{"a": ["Eins", "TWO"]}'
     assert "key a: the lists differ in length" in capsys.readouterr().err

@@ -47,18 +47,18 @@ def test_what_is_finished_or_locked_stays(source):
 @pytest.mark.parametrize(
     ("inside", "line"),
     [
-        ('A <g id="1">B &amp; C</g> <x id="2" />', "A <g1>B & C</g1> {x2}"),
-        ('A <bpt id="1">&lt;b></bpt>B<ept id="1">&lt;/b></ept>', "A <g1>B</g1>"),
-        ('A <ph id="1">name</ph> <mrk mtype="protected">acme</mrk>', "A {x1} {x2}"),
-        ('A <ph id="1">&lt;b></ph>B<ph id="2">&lt;/b></ph> C', "A <x1/>B<x2/> C"),
-        ('A <x id="START_LINK_1"/>B<x id="CLOSE_LINK"/>', "A <g1>B</g1>"),
+        ('An <g id="1">B &amp; C</g> <x id="2" />', "An <g1>B & C</g1> {x2}"),
+        ('An <bpt id="1">&lt;b></bpt>B<ept id="1">&lt;/b></ept>', "An <g1>B</g1>"),
+        ('An <ph id="1">name</ph> <mrk mtype="protected">acme</mrk>', "An {x1} {x2}"),
+        ('An <ph id="1">&lt;b></ph>B<ph id="2">&lt;/b></ph> C', "An <x1/>B<x2/> C"),
+        ('An <x id="START_LINK_1"/>B<x id="CLOSE_LINK"/>', "An <g1>B</g1>"),
     ],
 )
 def test_inline_codes_are_copied_to_the_target(inside, line):
     source = f"\n  <source>{inside}</source>"
     assert lines(unit(source), ".xlf") == [line]
-    text = rewritten(unit(source), ".xlf", line.replace("A", "<X>"))
-    target = inside.replace("A ", "&lt;X&gt; ")
+    text = rewritten(unit(source), ".xlf", line.replace("An", "<X>"))
+    target = inside.replace("An ", "&lt;X&gt; ")
     assert text == unit(f"{source}\n  <target {REVIEW}>{target}</target>")
 
 
@@ -69,9 +69,9 @@ def test_text_is_read_whole_however_it_is_written():
 
 def test_marked_sentences_are_marked_in_the_target_too():
     marks = '<mrk mtype="seg" mid="1">{}</mrk> <mrk mtype="seg" mid="2">{}</mrk>'
-    sources = f"<source>a. b.</source><seg-source>{marks.format('a.', 'b.')}</seg-source>"
+    sources = f"<source>so. no.</source><seg-source>{marks.format('so.', 'no.')}</seg-source>"
     text = rewritten(unit(f"{sources}<target>{marks.format('', '')}</target>"), ".xlf")
-    assert text == unit(f"{sources}<target {REVIEW}>{marks.format('A.', 'B.')}</target>")
+    assert text == unit(f"{sources}<target {REVIEW}>{marks.format('SO.', 'NO.')}</target>")
 
 
 def test_version_2():

@@ -50,7 +50,7 @@ _ENDS = {
 _READ_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label", "aria-description")
 _READ_META = re.compile("(og:|twitter:)?(title|description|keywords|image:alt)")
 _RIGHT_TO_LEFT = ("Arab", "Hebr", "Thaa", "Syrc", "Nkoo", "Adlm")
-_ICON = re.compile(r"(?:icons?|symbols?|\bfa\b)(?![a-z])")
+_ICON = re.compile(r"\b(?:icon|symbol)s?\b")
 _LANGUAGE = re.compile(r"[A-Za-z]{2,3}(?:[-_]\w+)*")  # And not a template's variable.
 _CUT_SHORT = re.compile("<[a-zA-Z/!?]")
 
@@ -151,7 +151,9 @@ class Reader:
             return False
         return element.translate and not element.is_code and element.name not in _UNPARSED
 
-    def unread(self, text: str) -> Piece:
+    def unread(self, text: str, line: int) -> Piece:
+        if self._open[-1].is_icon:
+            self._rewriter.leave(text, line)
         is_picture = self._counts["svg"] or self._open[-1].is_icon
         return Piece(Kind.ASIDE if is_picture else Kind.OBJECT, text)
 
@@ -170,7 +172,7 @@ class Reader:
             if token.kind == "text" and self.is_read(written):
                 pieces += _with_templates(written, tags.words_with_entities)
             elif token.kind == "text":
-                pieces.append(self.unread(written))
+                pieces.append(self.unread(written, line))
             elif token.kind in ("start", "empty"):
                 pieces.append(self._start(token, written, line))
             elif token.kind == "end":
@@ -236,7 +238,7 @@ class Reader:
             translate = False
         elif said in ("yes", ""):
             translate, is_code = True, False
-        is_icon = name not in ("a", "button") and _ICON.search(f"{name} {attributes.get('class')}")
+        is_icon = _ICON.search(f"{name} {attributes.get('class')}")
         return _Element(name, translate, is_code, bool(is_icon))
 
     def _with_language(self, tag: str, name: str, attributes: dict[str, str]) -> str:

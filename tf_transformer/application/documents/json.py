@@ -137,7 +137,7 @@ def _combined(old: _Value, new: _Value, rewriter: Rewriter) -> _Value:
         return old
     # A name may be the same in both languages, but a sentence that is has not been translated.
     is_sentence = " " in old.text and (ends_sentence(old.text) or syntax(old.text))
-    if old.start in ('""', "null") or (old.text == new.text and is_sentence):
+    if (old.start in ('""', "null") and new.text) or (old.text == new.text and is_sentence):
         return dataclasses.replace(new, before=old.before)
     if old.start in "[{" or new.start in "[{":
         rewriter.outcomes[Outcome.REPLACED].append(name)
@@ -154,7 +154,8 @@ def _strings(value: _Value, path: Path, has_notes: bool) -> Iterator[tuple[Path,
     for index, member in enumerate(value.members):
         key = str(index) if member.key is None else member.key
         is_metadata = not path and re.match(r"@(?!@locale$)|\$schema$", key)
-        if key in _MESSAGE_KEYS if is_wrapper else not is_metadata:
+        is_id = key == "id" and path and value.key is None  # It names an item of a list.
+        if key in _MESSAGE_KEYS if is_wrapper else not (is_metadata or is_id):
             yield from _strings(member, (*path, key), has_notes)
 
 

@@ -19,7 +19,6 @@ from mdit_py_plugins import admon, deflist, dollarmath, footnote
 
 from tf_transformer.application.documents import html, tags
 from tf_transformer.application.documents.pieces import Kind, Piece, raw, words
-from tf_transformer.application.documents.prose import is_prose
 from tf_transformer.application.documents.rewriting import Rewriter
 
 Rule = Callable[[StateInline, bool], bool]
@@ -190,8 +189,7 @@ class _Prose:
             pieces = self._html.pieces(content, line)
             text = raw(self._rewriter.translate(pieces, line, tags.escape))
             return None if text == content else text
-        is_plain = all(one.type in ("text", "softbreak") for one in token.children or [])
-        if _CODE.match(content) or (is_plain and not is_prose(content)):
+        if _CODE.match(content):
             self._rewriter.leave(content, line)
             return None
         with self._html.paragraph():
@@ -236,17 +234,18 @@ class _Prose:
             elif token.type == "code_inline":
                 pieces.append(Piece(Kind.OBJECT, token.meta["source"]))
             else:
-                pieces += self._words(token)
+                pieces += self._words(token, line)
         return pieces
 
-    def _words(self, token: Token) -> list[Piece]:
+    def _words(self, token: Token, line: int) -> list[Piece]:
         if token.type == "text":
             pieces = words(token.content)
         elif token.type == "softbreak":
             pieces = [Piece(Kind.WORDS, "\n", " ")]
         else:  # An entity, or a character after a backslash.
             pieces = [Piece(Kind.WORDS, token.markup, token.content)]
-        return pieces if self._html.is_read(token.content) else [self._html.unread(raw(pieces))]
+        is_read = self._html.is_read(token.content)
+        return pieces if is_read else [self._html.unread(raw(pieces), line)]
 
     def _target(self, token: Token, line: int) -> str:
         """What follows a link's words. If they also named its reference, that name is added."""

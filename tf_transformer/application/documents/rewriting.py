@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn, TypeVar
 
 from tf_transformer.application.documents.line import Escape, Line, Unusable
 from tf_transformer.application.documents.pieces import Piece, flatten, raw, texts_in
+from tf_transformer.application.documents.prose import is_prose
 from tf_transformer.application.translation.job import Translation
 from tf_transformer.errors import UserError
 from tf_transformer.stored.model_directory import Languages
@@ -136,6 +137,9 @@ class Rewriter:
                 f"{self.name}, {_name(place)}: the text is longer than the limit of "
                 f"{LINE_LIMIT:,} characters. Divide it into paragraphs."
             )
+        if not is_prose(line.text):
+            self.leave(line.text, place)
+            return line.source
         self.texts.append(Text(_name(place), line.text))
         if self._answers is None:
             return line.source

@@ -234,7 +234,7 @@ def _fill(segment: _Node, said: dict[str, str], drafts: set[str], rewriter: Rewr
     existing = segment.said_in("target")
     if existing and (is_finished or state not in _UNTRANSLATED or existing not in drafts):
         rewriter.keep(existing, place)
-    elif all(map(_is_text, source.children)) and not is_prose(source.content):
+    elif not is_prose(source.content) and all(map(_is_text, source.children)):
         rewriter.leave(source.content, place)
     elif not is_finished:
         keeps_space = (said | source.attributes).get("xml:space") == "preserve"
