@@ -74,11 +74,11 @@ def test_only_a_score_that_would_be_wrong_is_computed_again(source, exported, mo
     engine, model = engines.load(exported("real", "ctranslate2").path), source("real")
     monkeypatch.setattr(engine, "_score", again := Mock(side_effect=engine._score))
     texts, greedy = [SENTENCES[0], SENTENCES[2], "I am here."], model.decoding.replace(beam_size=1)
-    for decoding, count in ((greedy, 0), (greedy.replace(extra_length=0), 1)):
+    for decoding in (greedy, greedy.replace(extra_length=0)):
         found, expected = (one.translate(texts, decoding) for one in (engine, model))
         assert found == [[e._replace(score=pytest.approx(e.score, abs=1e-4))] for [e] in expected]
-        assert again.call_count == count
-    assert len(again.call_args.args[0]) == sum(best.truncated for [best] in found)
+        assert again.call_count == sum(best.truncated for [best] in found)
+    assert 0 < again.call_count < len(texts)
 
 
 @pytest.mark.slow
@@ -101,10 +101,10 @@ def test_many_batches_go_side_by_side_unless_the_files_have_gone(exported, tmp_p
     engine, orphan = engines.load(copy), engines.load(copy)
     batches = [[f"{text} {n}" for text in SENTENCES[:3]] for n in range(5)] + [[]]
     expected = [[best.text for [best] in engine.translate(b, engine.decoding)] for b in batches]
-    for one, lanes in ((engine, 3), (orphan, 1)):
+    for one, lanes in ((engine, 4), (orphan, 1)):
         found = one.translate_batches(batches, engine.decoding)
         assert [[best.text for [best] in batch] for batch in found] == expected
-        assert one._in_lanes.num_translators == lanes
+        assert one._lanes.side_by_side.num_translators == lanes
         shutil.rmtree(copy, ignore_errors=True)
 
 
@@ -116,10 +116,10 @@ def test_it_takes_a_gpu_and_the_cpu_if_that_fails(exported, monkeypatch, caplog)
     monkeypatch.setattr(ctranslate2_runtime, "Translator", opened)
     monkeypatch.setattr(ctranslate2_runtime, "get_cuda_device_count", lambda: 1)
     monkeypatch.setattr(ctranslate2_runtime, "get_supported_compute_types", lambda _: {"float32"})
-    assert engines.load(path)._in_lanes is on_gpu
+    assert engines.load(path)._lanes.side_by_side is on_gpu
 
     on_gpu.score_batch.side_effect = RuntimeError("Library libcublas.so.12 is not found")
-    assert engines.load(path, precision="float32")._alone.compute_type == "float32"
+    assert engines.load(path, precision="float32")._lanes.alone.compute_type == "float32"
     assert "runs on the CPU: Library libcublas" in caplog.text
 
 

@@ -49,7 +49,8 @@ def cross_attention(
 ) -> list[tf.Tensor]:
     """Each decoder layer's weights [batch, heads, steps, source_length], or no layer's."""
     ids = tf.pad(target_ids[:, :-1], [[0, 0], [1, 0]], constant_values=model.config.start_id)
-    positions, mask = tf.range(ids.shape[1] or tf.shape(ids)[1]), tf.ones_like(ids, tf.bool)
+    # A constant mask would be stored in an export, once for each length.
+    positions, mask = tf.range(ids.shape[1] or tf.shape(ids)[1]), ids >= 0
     return weights_of(
         [layer.cross_attention for layer in model.decoder_layers],
         lambda: model.decode(ids, positions, mask, model.encode(source_ids), None),

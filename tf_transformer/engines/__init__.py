@@ -7,7 +7,7 @@ import importlib
 import os
 from collections.abc import Sequence
 
-from tf_transformer import files, importers
+from tf_transformer import files, importers, runtime
 from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis
 from tf_transformer.errors import UserError
 from tf_transformer.stored import layout, targets
@@ -46,7 +46,8 @@ def load(
     format, directory = layout.locate(importers.resolve(path, target_lang))
     home, name = _ENGINES[format]
     try:
-        module = importlib.import_module(f"{__name__}.{home}")
+        with runtime.quiet_native_log():  # TensorFlow prints before it reads its log level.
+            module = importlib.import_module(f"{__name__}.{home}")
     except ModuleNotFoundError as error:
         if error.name != "tensorflow":
             raise

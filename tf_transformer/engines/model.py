@@ -14,6 +14,7 @@ from tf_transformer import files
 from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding import alignment
 from tf_transformer.decoding.beam_search import NEVER
+from tf_transformer.decoding.calibration import calibrated
 from tf_transformer.decoding.compiling import Found, Searcher, choose_xla, padded_length
 from tf_transformer.decoding.search import log_probabilities
 from tf_transformer.engines.batches import BATCH_SIZE, most_rows
@@ -66,6 +67,7 @@ class ModelEngine(Engine):
     def save(self, path: files.PathLike, float16: bool = False) -> None:
         copy, subclass = copies.storable(self.model)
         description = dataclasses.replace(self.description, subclass=subclass)
+        description = description if self.alignment else calibrated(copy, description)
         storage.save_model(copy, description, path, float16=float16)
 
     def translate(

@@ -11,7 +11,7 @@ from typing import Protocol
 import filelock
 import numpy as np
 
-from tf_transformer import files
+from tf_transformer import files, runtime
 from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
 from tf_transformer.importers import hub, m2m, marian, t5
@@ -130,7 +130,9 @@ def _write(
 
     description = dataclasses.replace(description, card=folder.card(), origin=folder.origin)
     try:
-        from tf_transformer.model import copies, storage
+        with runtime.quiet_native_log():
+            from tf_transformer.decoding.calibration import calibrated
+            from tf_transformer.model import copies, storage
     except ModuleNotFoundError:
         raise UserError(f"Importing {folder} needs TensorFlow, which is not installed.") from None
     weights = folder.weights()
@@ -152,5 +154,6 @@ def _write(
             weights.discard([name])
     if weights.names:
         raise UserError(f"{folder} has weights that are not supported, such as {weights.names[0]}.")
+    description = calibrated(model, description)
     storage.save_model(model, description, output)
     return description

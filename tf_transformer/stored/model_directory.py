@@ -39,22 +39,42 @@ class AlignmentSettings(NamedTuple):
 
     reading: tuple[tuple[int, int], ...]  # They count at the step that reads a target piece,
     predicting: tuple[tuple[int, int], ...]  # and these at the step before, which predicts it.
-    threshold: float = 0.0  # A lower coverage means that something was left out.
+    threshold: float  # A lower coverage means that something was left out.
+    layer: int  # For a runtime that shows only one: the best layer,
+    layer_reads: bool  # and which of the two steps counts there.
 
     @classmethod
     def default(cls, config: TransformerConfig) -> "AlignmentSettings":
         """Lower layers look at the source of the last piece, and upper ones at that of the next."""
         heads = list(itertools.product(range(config.num_decoder_layers), range(config.num_heads)))
         half = config.num_decoder_layers // 2 * config.num_heads
-        return cls(tuple(heads[: half or None]), tuple(heads[half:]), 0.05)
+        return cls(
+            tuple(heads[: half or None]),
+            tuple(heads[half:]),
+            0.095,
+            config.num_decoder_layers // 2,
+            False,
+        )
+
+    def of_one_layer(self, config: TransformerConfig) -> "AlignmentSettings":
+        heads = tuple((self.layer, head) for head in range(config.num_heads))
+        return self._replace(
+            reading=heads * self.layer_reads, predicting=heads * (not self.layer_reads)
+        )
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], config: TransformerConfig) -> "AlignmentSettings":
         reading, predicting = (tuple(map(tuple, stored[name])) for name in cls._fields[:2])
-        whole = cls.default(config)
-        if not set() < {*reading, *predicting} <= {*whole.reading, *whole.predicting}:
+        whole, heads = cls.default(config), {*reading, *predicting}
+        if not heads or {*heads, (stored["layer"], 0)} - {*whole.reading, *whole.predicting}:
             raise ValueError("its alignment must name heads that the model has")
-        return cls(reading, predicting, float(stored["threshold"]))
+        return cls(
+            reading,
+            predicting,
+            float(stored["threshold"]),
+            int(stored["layer"]),
+            bool(stored["layer_reads"]),
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,8 +118,11 @@ class Description:
         (directory / CONFIG).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
 
     @classmethod
-    def read(cls, directory: Path) -> Self:
-        """Reads `directory`, and refuses it if a file with a checksum is missing or changed."""
+    def read(cls, directory: Path, unchecked: str | None = None) -> Self:
+        """Reads `directory`, and refuses it if a file with a checksum is missing or changed.
+
+        The file named `unchecked` may have been replaced.
+        """
         path = directory / CONFIG
         if not path.is_file():
             raise UserError(f"{directory} is not a model: it has no {CONFIG}.")
@@ -126,7 +149,7 @@ class Description:
         for name, checksum in checksums.items():
             if not (directory / name).is_file():
                 raise UserError(f"{directory / name} is missing; copy the whole model again.")
-            if sha256(directory / name) != checksum:
+            if name != unchecked and sha256(directory / name) != checksum:
                 raise UserError(
                     f"{directory / name} is damaged: it does not match its checksum in {CONFIG}. "
                     "Copy the whole model again."

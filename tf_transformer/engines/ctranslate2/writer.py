@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from tf_transformer.config import TransformerConfig
-from tf_transformer.engines.ctranslate2.engine import ctranslate2, most_extra_length
+from tf_transformer.engines.ctranslate2.engine import most_extra_length
+from tf_transformer.engines.ctranslate2.lanes import ctranslate2
 from tf_transformer.errors import UserError
 from tf_transformer.layers import FeedForward, GatedFeedForward, MultiHeadAttention
 from tf_transformer.layers.basic import LayerNorm
 from tf_transformer.model import Transformer, copies
 from tf_transformer.stored import layout
-from tf_transformer.stored.model_directory import Description
+from tf_transformer.stored.model_directory import AlignmentSettings, Description
 from tf_transformer.text.shortlist import Shortlist
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
@@ -24,7 +25,7 @@ _EXPRESSED = frozenset(
     | {"dropout", "norm_first", "activation", "layer_norm_epsilon", "max_length"}
     | {"pad_id", "start_id", "end_id", "positions", "output_bias", "norm", "use_bias", "gated"}
     | {"relative_buckets", "relative_max_distance", "embedding_scale", "logit_scale", "tie_output"}
-    | {"num_kv_heads", "attention", "d_k", "d_v"}
+    | {"num_kv_heads", "attention", "d_k", "d_v", "attention_dropout", "activation_dropout"}
 )
 
 
@@ -38,6 +39,8 @@ def write(
             f"CTranslate2 has layers of its own, and cannot express what this "
             f"{type(model).__name__} changes in ours; use saved_model or tflite."
         )
+    aligning = (description.alignment or AlignmentSettings.default(config)).of_one_layer(config)
+    description = dataclasses.replace(description, alignment=aligning)
     spec = ctranslate2.specs.TransformerSpec.from_config(
         (config.num_encoder_layers, config.num_decoder_layers),
         config.num_heads,
@@ -46,6 +49,8 @@ def write(
         relative_attention_bias=config.positions == "relative",
         ffn_glu=config.gated,
         rms_norm=config.norm == "rms",
+        alignment_layer=aligning.layer,
+        alignment_heads=config.num_heads,
     )
     beyond = 0 if config.longest_output else most_extra_length(description)
     _set_weights(spec, model, config.max_length + beyond)
