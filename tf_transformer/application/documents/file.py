@@ -21,7 +21,8 @@ from tf_transformer.stored.model_directory import Languages
 from tf_transformer.text import encodings, languages
 
 _TEXTS_SORTED_TOGETHER = 1024
-_STEPS = 25  # In which the bar moves, if that makes none of them too small or too large.
+# The work is done in steps. More of them lose less at Ctrl-C, but small batches are slow.
+_STEPS = 8
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 8, 128
 _MARKED = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")  # By a byte-order mark.
 _XML = r"""\A<\?xml[^>]*encoding\s*=\s*["']"""
