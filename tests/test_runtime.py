@@ -5,6 +5,7 @@ import pytest
 from commands import python
 
 from tf_transformer import runtime
+from tf_transformer.cli import main
 
 
 def test_only_the_runtimes_chatter_is_held_back(capfd, monkeypatch):
@@ -15,6 +16,13 @@ def test_only_the_runtimes_chatter_is_held_back(capfd, monkeypatch):
         other.start()
         other.join()
     assert capfd.readouterr().err == "another thread's line\n"
+
+
+@pytest.mark.parametrize("command", ["translate", "evaluate", "export", "serve", "train"])
+def test_only_training_takes_all_of_a_gpus_memory(command, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    assert main([command, "--no_such_flag"]) == 1
+    assert os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH") == (None if command == "train" else "true")
 
 
 @pytest.mark.slow

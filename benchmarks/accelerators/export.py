@@ -44,12 +44,11 @@ def as_data(fields: Any) -> Any:
 def export_whole(model: Any, rate: Any, data: Any, directory: Path) -> list[tf.Variable]:
     """The program maps (batch, state) to (loss, state). Returns the state's variables in order."""
     held = (*model.weights, *model.optimizer.variables, *model.metrics_variables)
-    variables = [one.value for one in held] + [model.totals.variable, model.totals.last_step]
+    variables = [one.value for one in held] + [model.totals.variable]
     by_handle = {id(variable.handle): variable for variable in (*variables, rate.pace)}
 
     def step(data: Any) -> tf.Tensor:
-        own = model.train_step(data)
-        return own.loss / own.tokens
+        return model.train_step(data)["loss"]
 
     with mock.patch.object(graphs, "compiled", lambda function: function):
         program = graphs.traced(step, jit_compile=True)
@@ -105,9 +104,12 @@ def real_batches(plan: Plan, count: int) -> tuple[list[Any], np.ndarray]:
 
 def losses_of_fit(model: Any, batches: list[Any]) -> list[float]:
     losses: list[float] = []
-    note = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda batch, logs: losses.append(model.last_step.loss)
-    )
+
+    def note_loss(batch: int, logs: Any) -> None:
+        totals = model.take_totals()
+        losses.append(totals.loss / totals.tokens)
+
+    note = keras.callbacks.LambdaCallback(on_train_batch_end=note_loss)
     *inputs, target_ids = map(np.stack, zip(*batches, strict=True))
     dataset = tf.data.Dataset.from_tensor_slices((tuple(inputs), target_ids))
     model.fit(dataset, callbacks=[note], verbose=0)

@@ -10,7 +10,7 @@ from small_models import padded_batch, small_model
 import tf_transformer as tft
 from tf_transformer import runtime
 from tf_transformer.backend.batches import Batch
-from tf_transformer.backend.lanes import side_by_side
+from tf_transformer.backend.step import in_lanes
 from tf_transformer.config import TrainingConfig
 from tf_transformer.training.cluster import choose_lanes
 
@@ -52,7 +52,7 @@ def test_each_lane_has_its_own_rows_and_its_own_number_for_dropout():
 
     batch = Batch._make([tf.range(5.0)] * len(Batch._fields))
     for micro_batch in (0, 1):
-        assert side_by_side(record, 2)(batch, tf.constant(micro_batch))[0] == 10
+        assert in_lanes(record, 2, batch, tf.constant(micro_batch))[0] == 10
     assert [rows for rows, _ in calls] == [[0, 1], [2, 3, 4]] * 2
     assert len({number for _, number in calls}) == 4
 

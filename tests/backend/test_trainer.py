@@ -13,10 +13,10 @@ from numpy.testing import assert_allclose
 from small_models import by_equations, padded_batch, small_model
 
 from tf_transformer import UserError
-from tf_transformer.backend import cpu_kernels, devices, step
+from tf_transformer.backend import cpu_kernels, devices
 from tf_transformer.backend.batches import Batch, IdLimits, divide
 from tf_transformer.backend.launcher import Launcher
-from tf_transformer.config import DecodingConfig
+from tf_transformer.config import DecodingConfig, TrainingConfig
 from tf_transformer.decoding.search import search
 from tf_transformer.model.optimizer import FusedAdam, Muon, PaperSchedule
 
@@ -24,12 +24,6 @@ from tf_transformer.model.optimizer import FusedAdam, Muon, PaperSchedule
 BATCHES = [padded_batch(count, seed) for seed, count in enumerate((12, 1, 12))]
 # The same sentences in batches of one shape, which XLA compiles only once.
 FILLED = tf.nest.map_structure(lambda ids: np.pad(ids, [(0, 12 - len(ids)), (0, 0)]), BATCHES)
-
-
-@pytest.fixture
-def traced_once(monkeypatch):
-    """Lets the replicas of a `Bigram` share one graph, as those of a `Transformer` do."""
-    monkeypatch.setattr(step, "_has_only_our_layers", lambda model: True)
 
 
 def dataset(batches):
@@ -116,7 +110,7 @@ def test_every_way_of_dividing_a_batch_makes_the_same_update(options):
     assert_allclose(flat(fitted(make=Bigram, **options)), bigram_on_one_device(), atol=2e-6)
 
 
-def test_a_subclass_is_traced_for_each_replica_and_so_may_ask_which_it_is():
+def test_a_subclass_may_ask_which_replica_it_is():
     seen = []
 
     class Asking(Bigram):
@@ -134,7 +128,7 @@ def test_a_subclass_is_traced_for_each_replica_and_so_may_ask_which_it_is():
 
 @pytest.mark.filterwarnings("ignore:Your input ran out")
 @pytest.mark.parametrize("replicas", [1, 2])
-def test_several_steps_at_once_find_the_end_of_data_of_unknown_length(replicas, traced_once):
+def test_several_steps_at_once_find_the_end_of_data_of_unknown_length(replicas):
     with strategy_of(replicas).scope():
         model = Bigram()
         model.compile("sgd", steps_per_execution=2)
@@ -160,7 +154,7 @@ def test_evaluate_gives_the_loss_and_metrics_per_token(replicas):
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
-def test_fit_takes_arrays_weights_validation_and_a_keras_loss(replicas, traced_once):
+def test_fit_takes_arrays_weights_validation_and_a_keras_loss(replicas):
     (source, inputs), target = padded_batch(6)
     weights = np.array([1, 1, 1, 1, 0, 0], "float32")
     logits = Bigram()((source[:4], inputs[:4]))
@@ -182,11 +176,10 @@ def test_fit_takes_arrays_weights_validation_and_a_keras_loss(replicas, traced_o
 
 
 @pytest.mark.slow
-def test_replicas_share_one_trace_and_still_draw_their_own_dropout(monkeypatch):
-    traced, seeds, draw_bits = [], [], cpu_kernels.random_16_bits
+def test_replicas_draw_their_own_dropout(monkeypatch):
+    seeds, draw_bits = [], cpu_kernels.random_16_bits
 
     def recording(shape, seed, draw):
-        traced.append(draw)
         note = tf.numpy_function(lambda seed: seeds.append((*seed, draw)), [seed], [])
         with tf.control_dependencies([note]):
             return draw_bits(shape, seed, draw)
@@ -196,13 +189,12 @@ def test_replicas_share_one_trace_and_still_draw_their_own_dropout(monkeypatch):
         2, batches=[padded_batch(4)] * 2, make=lambda: small_model(dropout=0.5), device_tokens=11
     )
     sites = 2 + 2 + 3  # The embeddings, the encoder layer and the decoder layer.
-    assert len(traced) == sites
     assert len(set(seeds)) == len(seeds) == 2 * 2 * 2 * sites  # Replicas, micro-batches, steps.
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("jit_compile", ["off", "step"])
-def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all(jit_compile, traced_once):
+def test_a_float16_overflow_on_the_last_replica_skips_the_update_on_all(jit_compile):
     def overflowing_on_id_1(target, logits):
         loss = tf.nn.sparse_softmax_cross_entropy_with_logits(target, logits)
         return loss * tf.where(target == 1, 1e9, 1e-2)
@@ -240,7 +232,7 @@ averaging = functools.partial(keras.optimizers.Adam, use_ema=True, ema_overwrite
         *[(keras.optimizers.Nadam, "off"), (nested, "off"), (averaging, "off")],
     ],
 )
-def test_optimisers_on_replicas_do_what_keras_does_on_one(optimizer, jit_compile, traced_once):
+def test_optimisers_on_replicas_do_what_keras_does_on_one(optimizer, jit_compile):
     def make():
         return optimizer(1e-2, epsilon=1e-3, weight_decay=0.1)
 
@@ -298,11 +290,10 @@ def test_the_tpu_path_is_static_and_compiles_whole(monkeypatch):
     before = flat(model)
     model.compile(FusedAdam(1e-3, global_clipnorm=1.0), device_tokens=55)
     model.build_optimizer()
-    whole = tf.function(lambda x: vars(model.train_step(x)), jit_compile=True, autograph=False)
+    whole = tf.function(model.train_step, jit_compile=True, autograph=False)
     batch = tf.nest.map_structure(tf.constant, BATCHES[0])
     assert "<=" not in whole.experimental_get_compiler_ir(batch)()  # How XLA writes a dynamic size.
-    report = whole(batch)
-    assert np.isfinite(report["loss"]) and report["micro_batches"] == 3
+    assert np.isfinite(whole(batch)["loss"]) and model.take_totals().micro_batches == 3
     assert np.abs(flat(model) - before).max() == pytest.approx(1e-3, rel=0.01)
 
 
@@ -351,12 +342,16 @@ def test_auto_follows_the_oldest_gpu(monkeypatch, capabilities, precision):
     strategy = tf.distribute.get_strategy()
     assert devices.choose_precision("auto", strategy) == "float32"
     assert devices.choose_xla("auto", strategy) == "off"
+    steps = TrainingConfig().steps_per_execution
+    assert steps == TrainingConfig(steps_per_execution="auto").steps_per_execution
+    assert devices.choose_steps(steps, strategy) == 1
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: capabilities)
     monkeypatch.setattr(
         tf.config.experimental, "get_device_details", lambda gpu: {"compute_capability": gpu}
     )
     assert devices.choose_precision("auto", strategy) == precision
     assert devices.choose_xla("auto", strategy) == "step"
+    assert devices.choose_steps(steps, strategy) > 1 == devices.choose_steps(1, strategy)
 
 
 @gpu_kernels.needs_the_list
@@ -425,11 +420,12 @@ def test_compiled_replicas_leave_only_the_all_reduce_between_their_programs():
         model.compile(jit_compile="step", device_tokens=30)
     nodes = graph_of_step(model).node
     programs = [node for node in nodes if node.attr["_XlaMustCompile"].b]
-    assert len(programs) == 2 * 2 and len({node.attr["f"].func.name for node in programs}) == 2
+    # Each device has programs of its own, which hold its own variables.
+    assert len(programs) == len({node.attr["f"].func.name for node in programs}) == 2 * 2
     moving = {"Placeholder", "Const", "Identity", "NoOp", "Unpack", "Reshape", "Cast"}
     moving |= {"Prod", "Pack", "SplitV"}  # TensorFlow's all-reduce "splits" its one vector in one.
     others = [node.op for node in nodes if node not in programs and node.op not in moving]
-    assert others == ["CollectiveReduceV2"] * 2 + ["DivNoNan"] * 2  # The loss that each returns.
+    assert others == ["CollectiveReduceV2"] * 2
 
 
 def test_a_bad_id_is_reported_before_anything_is_saved(tmp_path):

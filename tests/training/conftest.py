@@ -1,6 +1,5 @@
 """Most of a tiny run is tracing and exporting. These fixtures do each once, or not at all."""
 
-import math
 import shutil
 from types import SimpleNamespace
 
@@ -11,14 +10,14 @@ from once import once
 from tf_transformer import interop
 from tf_transformer.stored import layout
 from tf_transformer.stored.model_directory import WEIGHTS, sha256
-from tf_transformer.training import checkpoints, chief, reporting, run, stopwatch, validation
+from tf_transformer.training import checkpoints, reporting, run, stopwatch, validation
 from tf_transformer.training.schedule import RunSchedule
 from tf_transformer.training.supervisor import Supervisor
 
-NEW_MODEL, FREE_SECONDS = run.new_model, chief._FREE_SECONDS
+NEW_MODEL = run.new_model
 NOT_IN_THE_GRAPH = (
     *("train_steps", "log_steps", "checkpoint_steps", "average_checkpoints"),
-    *("early_stopping", "trial", "profile_steps"),
+    *("early_stopping", "trial", "profile_steps", "export", "paper_bleu"),
 )
 
 
@@ -50,7 +49,6 @@ def shared_graphs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(run, "new_model", shared_model)
         patch.setattr(validation, "ModelEngine", shared_engine)
-        patch.setattr(chief, "_FREE_SECONDS", math.inf)  # A busy machine must change nothing.
         yield
 
 
@@ -121,7 +119,6 @@ def clock(monkeypatch):
         monkeypatch.setattr(owner, name, timed)
 
     monkeypatch.setattr(stopwatch, "time", clock)
-    monkeypatch.setattr(chief, "_FREE_SECONDS", FREE_SECONDS)
     then_advance(Supervisor, "on_train_batch_begin", "step")
     then_advance(validation.Validator, "run_model", "validation")
     return clock

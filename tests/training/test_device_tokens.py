@@ -6,13 +6,14 @@ from types import SimpleNamespace
 import pytest
 import runs
 import tensorflow as tf
+from commands import python
 
 from tf_transformer import UserError
 from tf_transformer.backend import devices
 from tf_transformer.cli import main
 from tf_transformer.config import TrainingConfig
 from tf_transformer.model import Transformer
-from tf_transformer.training import memory
+from tf_transformer.training import costs
 
 pytestmark = pytest.mark.usefixtures("exports")
 
@@ -58,7 +59,7 @@ def test_a_resumed_run_keeps_its_number_unless_it_is_given_another(
         return runs.metrics(tmp_path)[-1]["micro_batches"]
 
     with monkeypatch.context() as patch:
-        patch.setattr(memory, "device_bytes", lambda strategy: 0)
+        patch.setattr(costs, "device_bytes", lambda strategy: 0)
         assert micro_batches(1, "--device_tokens=auto") == 2
     assert (tmp_path / "train.flags").read_text().count("--device_tokens=") == 1
     assert micro_batches(2, "--device_tokens=auto") == 2
@@ -99,3 +100,33 @@ def test_the_trial_halves_what_a_device_takes_until_it_fits(
     assert runs.metrics(tmp_path)[0]["micro_batches"] >= 5
     assert runs.checkpoint(tmp_path, 1)["optimizer/iteration"] == 1
     assert (tmp_path / "train.flags").read_text().startswith("--device_tokens=300\n")
+
+
+ONE_DEVICE_IS_FULL = """
+import sys
+import tf_transformer as tft
+import runs, tensorflow as tf
+
+tf.distribute.ReductionToOneDevice = lambda: None  # So the replicas use collectives, as GPUs do.
+with_segments = tft.Transformer.with_segments
+
+def needing_a_petabyte_on_the_first_replica(model, inputs):
+    replica = tf.distribute.get_replica_context()
+    if replica.num_replicas_in_sync > 1 and (model.device_tokens or 999) > 400:
+        is_first = tf.cast(replica.replica_id_in_sync_group == 0, tf.int64)
+        size = is_first * 2**48 + tf.cast(tf.reduce_max(inputs[0]), tf.int64)
+        zero = tf.cast(tf.reduce_min(tf.random.uniform([size])), inputs[0].dtype)
+        inputs = (inputs[0] + zero, *inputs[1:])
+    return with_segments(model, inputs)
+
+tft.Transformer.with_segments = needing_a_petabyte_on_the_first_replica
+sys.exit(runs.train(*sys.argv[1:]))
+"""
+
+
+@pytest.mark.release
+def test_the_trial_goes_on_when_one_device_alone_runs_out_of_memory(tmp_path):
+    flags = "--cpu_replicas=2", "--trial", "--device_tokens=600", "--train_steps=3", "--noexport"
+    done = python(ONE_DEVICE_IS_FULL, tmp_path, *flags, "--steps_per_execution=2", "--log_steps=3")
+    assert "goes on with --device_tokens=300." in done.stderr
+    assert runs.checkpoint(tmp_path, 3)["optimizer/iteration"] == 3

@@ -7,14 +7,14 @@ import runs
 from small_models import small_model
 
 from tf_transformer.cli import main
-from tf_transformer.training import costs, memory
+from tf_transformer.training import costs
 
 
 def test_the_papers_run_is_planned_without_a_download_or_a_trace(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name in ("TF_TRANSFORMER_CACHE", "TF_TRANSFORMER_DATA", "TFDS_DATA_DIR"):
         monkeypatch.setenv(name, str(tmp_path / "nothing"))
-    monkeypatch.setattr(memory, "device_bytes", lambda strategy: 64e9)
+    monkeypatch.setattr(costs, "device_bytes", lambda strategy: 64e9)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("It went online."))
     cluster = {"worker": [f"host{n}:1" for n in range(8)]}
     described = {"cluster": cluster, "task": {"type": "worker", "index": 0}}

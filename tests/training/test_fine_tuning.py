@@ -9,6 +9,7 @@ import sentencepiece
 
 import tf_transformer as tft
 from tf_transformer.cli import main
+from tf_transformer.training import validation
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("exports")]
 
@@ -51,6 +52,69 @@ def test_it_keeps_the_shape_leaves_the_model_alone_and_says_if_it_gained_nothing
     assert runs.train(run, f"--init_from={tmp_path / 'second'}") == 1
     assert "init_from was weights with digest" in capsys.readouterr().err
     assert runs.tree(run) == before
+
+
+@pytest.fixture
+def two_domains(tmp_path, monkeypatch):
+    """A search that is right on general text before training, and on the new domain after it.
+
+    Gives the flags, and a list of the weights and the sources of every search.
+    """
+    vocabulary = tft.Vocabulary.train(tft.Corpus.load("demo:test"), 400)
+    first, searches = new_model(vocabulary, tmp_path / "first").get_weights()[0], []
+    for name in ("general", "new", "dev"):
+        rows = (
+            f"The {name} text number {n}.\tDer {name} Text mit Nummer {n}.\n" for n in range(30)
+        )
+        (tmp_path / f"{name}.tsv").write_text("".join(rows))
+
+    def translate(engine, pairs):
+        weights = engine.model.get_weights()[0]
+        searches.extend((weights.tobytes(), source) for source, _ in pairs if source != "a")
+        return [
+            target if ("general" in source) == (weights == first).all() else target[4:]
+            for source, target in pairs
+        ]
+
+    monkeypatch.setattr(validation, "translate_bare", translate)
+    monkeypatch.chdir(tmp_path)
+    return ["--init_from=first", "--eval_data=dev.tsv", "--train_steps=2"], searches
+
+
+def test_each_test_set_has_its_row_and_forgetting_is_named(two_domains, tmp_path, capsys):
+    flags, run = [*two_domains[0], "--test_data=new.tsv"], tmp_path / "run"
+    assert runs.train(run, *flags, "--test_data=general.tsv") == 0
+    new, general = runs.result(run)["tests"]
+    assert (new["name"], general["name"]) == ("new.tsv", "general.tsv")
+    assert new["bleu"] == general["bleu_before"] == pytest.approx(100)
+    assert general["bleu"] == new["bleu_before"] == pytest.approx(100 * np.exp(-1 / 6))
+    assert max(new["p_value"], general["p_value"]) < 0.01
+    out = capsys.readouterr().out
+    assert "84.65 before, 100.00 after (p = 0.001)" in out and "100.00 before, 84.65 after" in out
+    assert out.count("significantly worse") == out.count("general.tsv significantly worse") == 1
+    assert "--data_weights" in out and "Only the new domain" not in out
+
+    assert runs.train(run, *flags) == 0
+    out = capsys.readouterr().out
+    assert "Only the new domain was scored" in out and "--data_weights" in out
+    assert "significantly" not in out and "Validation BLEU: 84.65 before, 100.00 after" in out
+
+
+def test_nothing_is_searched_twice_if_the_starting_weights_are_kept(two_domains, tmp_path):
+    flags, searches = two_domains
+    flags = flags[0], "--eval_data=general.tsv", "--test_data=new.tsv", "--train_steps=2"
+    assert runs.train(tmp_path / "run", *flags) == 0
+    assert len(searches) == len(set(searches)) == 3 * 30
+    [row] = runs.result(tmp_path / "run")["tests"]
+    assert row["bleu"] == row["bleu_before"] and row["p_value"] == 1
+
+
+def test_a_run_need_not_export(two_domains, tmp_path, exports, capsys):
+    assert runs.train(tmp_path / "run", *two_domains[0], "--noexport", "--trial") == 0
+    assert not exports and "SavedModel" not in capsys.readouterr().out
+    assert "export" not in runs.result(tmp_path / "run")
+    assert runs.train(tmp_path / "run", *two_domains[0]) == 0
+    assert runs.result(tmp_path / "run")["export"]["version"] == "1"
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,14 @@
 """Several corpora and directions, as far as the text that training sees."""
 
 import collections
+from pathlib import Path
 
 import pytest
 
 from tf_transformer import UserError, Vocabulary
 from tf_transformer.cli import train
 from tf_transformer.cli.flags import Flags
-from tf_transformer.training.text import flattened, read_text
+from tf_transformer.training.text import flattened, read_text, size_held_out
 
 
 @pytest.fixture
@@ -22,7 +23,8 @@ def text_of(tmp_path, monkeypatch):
     def read(*arguments):
         train.define_flags(flags := Flags())
         flags.parse(["--model_dir=run", *arguments])
-        return read_text(train.make_plan(flags))
+        plan = train.make_plan(flags)
+        return read_text(plan, size_held_out(plan, on_a_cpu=True))
 
     return read
 
@@ -49,6 +51,25 @@ def test_corpora_have_their_shares_and_lose_no_pair(text_of, flag, big, small):
     assert len(set(pairs)) == 500
     assert pairs == list(text.train)
     assert text.fingerprint != text_of(*TWO, "--data_weights=1,3").fingerprint
+
+
+def test_a_short_run_holds_out_fewer_pairs_and_trains_on_the_rest(text_of):
+    def sizes(*flags):
+        text = text_of("--data=many.tsv", *flags)
+        return len(flattened(text.validation)), text.size
+
+    Path("many.tsv").write_text("".join(f"Dog {n}.\tHund {n}.\n" for n in range(4000)))
+    assert sizes() == (200, 3800)
+    assert sizes("--train_steps=300", "--batch_tokens=1024") == (128, 3872)
+    assert sizes("--train_steps=1") == sizes("--train_minutes=1") == (50, 3950)
+
+
+def test_replayed_pairs_do_not_crowd_the_new_domain_out_of_the_held_out_set(text_of):
+    Path("general.tsv").write_text("".join(f"Dog {n}.\tHund {n}.\n" for n in range(9000)))
+    text = text_of("--data=fr.tsv", "--data=general.tsv", "--data_weights=1,4", "--train_steps=1")
+    held_out = flattened(text.validation)
+    counts = collections.Counter(target.split()[0] for _, target in held_out)
+    assert counts == {"chien": 10, "Hund": 40} and not set(held_out) & set(text.train)
 
 
 def test_each_direction_has_its_tag_and_holds_out_what_no_other_learns(text_of):

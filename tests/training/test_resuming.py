@@ -132,8 +132,9 @@ def test_a_finished_run_replaces_a_damaged_export(copy, exports, capsys):
     assert "saved_model.pb is damaged" in err and f"SavedModel: {copy}/saved_model/2" in out
 
 
-def test_a_finished_run_stays_as_it_is_until_it_gets_more_steps(unbroken, copy, exports):
+def test_a_finished_run_stays_as_it_is_until_it_gets_more_steps(unbroken, copy, exports, capsys):
     assert runs.train(copy) == 0
+    assert "This run is finished, at step 6. Raise --train_steps" in capsys.readouterr().err
     assert_same(copy, unbroken)
     assert not exports
     shutil.rmtree(copy / "saved_model")
@@ -162,7 +163,8 @@ def test_a_changed_run_is_refused_and_untouched(copy, flag, words, capsys):
     Vocabulary.train([(f"{n} x{n}", f"y{n}") for n in range(999)], 400).save(other)
     before = runs.tree(copy)
     assert runs.train(copy, flag.format(other)) == 1
-    assert words in capsys.readouterr().err
+    shown = capsys.readouterr().err
+    assert words in shown and f"--init_from={copy}" in shown
     assert runs.tree(copy) == before
 
 

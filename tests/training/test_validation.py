@@ -1,11 +1,16 @@
 """What a run scores."""
 
+import pytest
+import runs
+import tensorflow as tf
 from translator.fake_engine import vocabulary
 
 import tf_transformer as tft
+from tf_transformer.decoding.compiling import Searcher
 from tf_transformer.engines.engine import Engine, Hypothesis
 from tf_transformer.stored.model_directory import Description
 from tf_transformer.training import validation
+from tf_transformer.training.stopwatch import Stopwatch
 
 
 class Forgetful(Engine):
@@ -32,3 +37,26 @@ def test_the_bare_model_is_scored_and_threads_keep_the_order(tmp_path, monkeypat
     assert validator.translate(pairs) == [target for _, target in pairs]
     bleu, loss, _ = validator.validate()
     assert (round(bleu), loss) == (100, 2)
+
+
+@pytest.mark.release
+def test_a_compiled_run_compiles_its_search_in_the_trial(tmp_path, monkeypatch, exports, capsys):
+    """The set is far too small to repay compiling, if it were searched only once."""
+    events, switch, compiled = [], Stopwatch.switch, Searcher._compiled
+
+    def searching(searcher, batch, shape, *options):
+        if "test" in events:
+            searcher.programs = lambda *_: tf.debugging.Assert(False, ["out of memory"])
+        found = compiled(searcher, batch, shape, *options)
+        events.append((events[-1], shape, found is not None))
+        return found
+
+    monkeypatch.setattr(Stopwatch, "switch", lambda it, to: events.append(to) or switch(it, to))
+    monkeypatch.setattr(Searcher, "_compiled", searching)
+    flags = "--jit_compile=step", "--trial", "--train_steps=2", "--test_data=demo:test"
+    assert runs.train(tmp_path, *flags, "--extra_length=2") == 0
+    trial, timed, *_ = (event for event in events if isinstance(event, tuple))
+    assert events.index(trial) < events.index("steps")
+    assert trial == ("compiling", timed[1], True) and timed == ("validation", trial[1], True)
+    assert capsys.readouterr().err.count("searches go on uncompiled") == 1
+    assert runs.result(tmp_path)["tests"][0]["sentences"] > 0

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import random
+import shutil
 import signal
 import threading
 
@@ -9,10 +11,12 @@ import numpy as np
 import pytest
 import runs
 
+from tf_transformer.config import TrainingConfig
 from tf_transformer.evaluation import scores
+from tf_transformer.evaluation.curves import plot_curves
 from tf_transformer.model import storage
-from tf_transformer.training import reporting
-from tf_transformer.training.checkpoints import Checkpoints
+from tf_transformer.training import reporting, schedule
+from tf_transformer.training.checkpoints import Checkpoints, RunState
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("exports")]
 
@@ -101,29 +105,61 @@ def test_the_wall_clock_counts_everything_and_across_resumes(tmp_path, clock, ca
     assert [record["wall_seconds"] for record in runs.metrics(tmp_path)[3:]] == [406, 506, 609]
 
 
-def test_slow_validation_runs_less_often_and_changes_neither_training_nor_the_mean(
+def test_pauses_change_neither_what_is_validated_nor_what_is_kept(
     tmp_path, clock, monkeypatch, capsys
 ):
-    flags = "--train_steps=24", "--checkpoint_steps=1", "--average_checkpoints=3"
-    runs.script_validation(monkeypatch, range(99))
-    assert runs.train(tmp_path / "quick", *flags) == 0
-    assert "less often" not in capsys.readouterr().err
-    clock.validation = 4
-    assert runs.train(tmp_path / "slow", *flags) == 0
-    assert capsys.readouterr().err.count("Validation takes 4.0 s") == 1
+    """A validation searches more than a tenth of what is trained between two checkpoints."""
+    flags = "--train_steps=12", "--checkpoint_steps=1", "--eval_data=demo:test", "--beam_size=2"
+    monkeypatch.setattr(schedule, "_FREE_TOKENS", 0, raising=False)
+    monkeypatch.setattr(schedule, "_VALIDATION_SHARE", 2, raising=False)
+    clock.step = 1000
+    assert runs.train(tmp_path / "calm", *flags) == 0
+    calm = capsys.readouterr().err
 
-    validated = [record["step"] for record in runs.metrics(tmp_path / "slow") if "bleu" in record]
-    assert validated[0] == 1 and validated[-1] == 24 and 3 <= len(validated) <= 5
-    quick, slow = (runs.result(tmp_path / name) for name in ("quick", "slow"))
-    assert slow["time"]["validation"] <= slow["time"]["wall_seconds"] / 10
-    assert slow["validation"]["steps"] == quick["validation"]["steps"] == [22, 23, 24]
-    quick, slow = (tmp_path / name / "model/model.weights.h5" for name in ("quick", "slow"))
-    assert quick.read_bytes() == slow.read_bytes()
+    def pause(_):
+        clock.step, clock.validation = lots.choice([1, 2, 500]), lots.choice([0, 300, 9000])
+
+    lots = random.Random(1)
+    for step in range(1, 13):
+        runs.before_step(monkeypatch, step, pause)
+    runs.before_step(monkeypatch, 7, lambda _: os.kill(os.getpid(), signal.SIGINT))
+    assert runs.train(tmp_path / "paused", *flags) == 130
+    assert runs.train(tmp_path / "paused", *flags) == 0
+    assert runs.untimed_metrics(tmp_path / "paused") == runs.untimed_metrics(tmp_path / "calm")
+    for name in ("model/model.weights.h5", "model/config.json"):
+        assert (tmp_path / "paused" / name).read_bytes() == (tmp_path / "calm" / name).read_bytes()
+    validated = [record["step"] for record in runs.metrics(tmp_path / "calm") if "bleu" in record]
+    assert validated[0] == 1 and validated[-1] == 12 and 3 <= len(validated) <= 7
+    assert calm.count("checkpoints is validated") == 1
 
 
-def test_early_stopping_gets_every_score_however_slow_it_is(tmp_path, clock, monkeypatch, capsys):
-    clock.validation = 1000
-    runs.script_validation(monkeypatch, [1.0, 5.0, 3.0, 4.0, 0.0])
-    assert runs.train(tmp_path, "--train_steps=100", "--early_stopping=2") == 0
-    assert [record["step"] for record in runs.metrics(tmp_path) if "bleu" in record] == [2, 4, 6, 8]
-    assert "--early_stopping needs every score" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("settings", "searched", "is_fine_tune", "validated"),
+    [
+        ({}, 3000 * 28 * 4, False, list(range(1500, 9001, 1500))),  # The paper's run.
+        ({"batch_tokens": 1000}, 400_000, False, [1500, 4500, 9000]),
+        ({"batch_tokens": 1000}, 400_000, True, [0, 4500, 9000]),
+        ({"batch_tokens": 1}, 40_000, False, [1500, 3000, 9000]),
+        ({"batch_tokens": 1, "early_stopping": 2}, 10**9, True, list(range(0, 9001, 1500))),
+    ],
+)
+def test_validation_keeps_to_a_tenth_of_the_work(settings, searched, is_fine_tune, validated):
+    config = TrainingConfig(train_steps=9000, **settings)
+    assert validated == [
+        step
+        for step in range(0 if is_fine_tune else 1500, 9001, 1500)
+        if schedule.validates(config, RunState(step), searched, is_fine_tune)
+    ]
+
+
+def test_a_failed_plot_or_tensorboard_write_only_warns(copy, unbroken, monkeypatch, capsys):
+    monkeypatch.setattr(reporting, "plot_curves", plot_curves)
+    for name in ("checkpoints/step-00000006.npz", "curves.png"):
+        (copy / name).unlink()
+    shutil.rmtree(copy / "logs")
+    (copy / "logs").write_text("a file")
+    (copy / "curves.png/a directory").mkdir(parents=True)
+    assert runs.train(copy, "--profile_steps=5,5") == 0
+    runs.assert_same(copy, unbroken)
+    shown = capsys.readouterr().err
+    assert shown.count("curves.png could not be written") == 1 and "logs could not be" in shown

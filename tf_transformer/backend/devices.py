@@ -1,4 +1,4 @@
-"""Choosing XLA, precision and prefetching to suit a strategy's devices."""
+"""Choosing XLA, precision, steps per call and prefetching to suit a strategy's devices."""
 
 import contextlib
 import functools
@@ -13,6 +13,7 @@ import tensorflow as tf
 logger = logging.getLogger(__name__)
 
 _BATCHES_AHEAD = 2
+_STEPS_PER_CALL = 10
 
 
 def kind(strategy: tf.distribute.Strategy) -> str:
@@ -34,6 +35,11 @@ def choose_xla(wanted: str, strategy: tf.distribute.Strategy) -> str:
     if wanted != "auto":
         return wanted
     return "step" if kind(strategy) == "GPU" else "off"
+
+
+def choose_steps(wanted: int | None, strategy: tf.distribute.Strategy) -> int:
+    """Resolves "auto". A call ends only after its all-reduce, so GPUs idle between calls."""
+    return wanted or (1 if kind(strategy) == "CPU" else _STEPS_PER_CALL)
 
 
 def choose_precision(wanted: str, strategy: tf.distribute.Strategy) -> str:

@@ -9,7 +9,7 @@ import inspect
 import logging
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -19,9 +19,8 @@ from tf_transformer import runtime
 from tf_transformer.backend import Tensor, devices, graphs, keras_internals, step
 from tf_transformer.backend.batches import token_weights
 from tf_transformer.backend.launcher import Launcher
-from tf_transformer.backend.logs import StepLogs, reads_batch_logs, scorers_first
 from tf_transformer.backend.optimizers import keeps_overflowing, with_wrapped
-from tf_transformer.backend.totals import RunningTotals, Totals
+from tf_transformer.backend.step import RunningTotals, Totals
 from tf_transformer.config import TrainingConfig
 from tf_transformer.errors import UserError
 
@@ -35,6 +34,8 @@ class Trainer(step.Model):
 
     train_function: StepFunction | None
     test_function: StepFunction | None
+    # How many steps each call takes in turn, for a `fit` that has to pause at certain steps.
+    call_sizes: Iterator[int] | None = None
     _logs_each_batch = True
     _own_logs: Any = dict  # A function that gives what a subclass's step last returned.
 
@@ -47,7 +48,7 @@ class Trainer(step.Model):
         jit_compile: bool | str = "auto",
         device_tokens: int | None = None,
         cpu_lanes: int = 1,
-        steps_per_execution: int = 1,
+        steps_per_execution: int | None = 1,
         **kwargs: Any,
     ) -> None:
         """Keras' `compile`, where `loss` gives one value per token from (target_ids, logits).
@@ -73,7 +74,7 @@ class Trainer(step.Model):
         if cpu_lanes > 1 and not devices.is_one_plain_cpu(self.distribute_strategy, self.xla):
             raise UserError("cpu_lanes is for one CPU device without XLA; leave it out.")
         self.cpu_lanes = cpu_lanes
-        self._loops = settings.steps_per_execution > 1  # A callback may lower it for a while.
+        steps = devices.choose_steps(settings.steps_per_execution, self.distribute_strategy)
         self.dropout_seed = random.getrandbits(30)  # `keras.utils.set_random_seed` governs it.
         metrics = [*(metrics or ()), *(kwargs.pop("weighted_metrics", None) or ())]
         with self.distribute_strategy.scope():
@@ -83,7 +84,7 @@ class Trainer(step.Model):
                 loss,
                 weighted_metrics=metrics or None,
                 jit_compile=False,
-                steps_per_execution=settings.steps_per_execution,
+                steps_per_execution=steps,
                 **kwargs,
             )
             if (all_metrics := keras_internals.compiled_metrics(self)) is not None:
@@ -123,11 +124,11 @@ class Trainer(step.Model):
             given.setdefault("shuffle", False)  # Or Keras warns about its own default.
         callbacks = keras.tree.flatten(given.get("callbacks") or ())
         if isinstance(given.get("callbacks"), list | tuple):
-            given["callbacks"] = scorers_first(callbacks)
+            given["callbacks"] = _scorers_first(callbacks)
         if self.compiled:
             _refuse_to_reduce_a_schedule(self.optimizer, callbacks)
         shows_batches = given.get("verbose") not in (0, 2)
-        self._logs_each_batch = shows_batches or any(map(reads_batch_logs, callbacks))
+        self._logs_each_batch = shows_batches or any(map(_reads_batch_logs, callbacks))
         try:
             return super().fit(**given)
         finally:
@@ -156,11 +157,11 @@ class Trainer(step.Model):
 
     def train_step(self, data: Any) -> dict[str, Any]:
         """One replica's part in an update."""
-        return StepLogs.of(step.take(self, data, training=True))
+        return {"loss": step.take(self, data, training=True)}
 
     def test_step(self, data: Any) -> dict[str, Any]:
         """One replica's part in `evaluate`."""
-        return StepLogs.of(step.take(self, data, training=False))
+        return {"loss": step.take(self, data, training=False)}
 
     def make_train_function(self, force: bool = False) -> None:
         if force or self.train_function is None:
@@ -170,15 +171,6 @@ class Trainer(step.Model):
     def make_test_function(self, force: bool = False) -> None:
         if force or self.test_function is None:
             self.test_function = self._step_function(self.test_step, training=False)
-
-    @property
-    def last_step(self) -> Totals | None:
-        """Waits for the last step's totals. Loss is per token, and micro-batches per replica."""
-        last = Totals(*self.totals.last_step.numpy().tolist())
-        each = last.micro_batches / self.distribute_strategy.num_replicas_in_sync
-        return (
-            last._replace(loss=last.loss / (last.tokens or 1), micro_batches=each) if each else None
-        )
 
     def take_totals(self) -> Totals:
         """Waits for the devices, and returns the sums over the steps since the last call."""
@@ -217,14 +209,15 @@ class Trainer(step.Model):
 
     def _step_function(self, one_step: Callable[[Any], Any], training: bool) -> StepFunction:
         is_ours = getattr(one_step, "__func__", None) in (Trainer.train_step, Trainer.test_step)
-        strategy, loops = self.distribute_strategy, self._loops and is_ours
+        strategy, loops = self.distribute_strategy, self.steps_per_execution > 1 and is_ours
         launch = Launcher(one_step, strategy, self.run_eagerly, loops, keeps_logs=not is_ours)
         launch.counts_shapes = self.xla == "step"
         logs = graphs.traced(self.get_metrics_result)
 
         def function(iterator: Any) -> dict[str, Any]:
+            sizes = self.call_sizes if training else None
             try:
-                launch(iterator, self.steps_per_execution)
+                launch(iterator, next(sizes) if sizes else self.steps_per_execution)
             except tf.errors.InvalidArgumentError as error:  # A CPU's look-up does complain.
                 if f"is not in [0, {self.id_limits.vocab_size})" in error.message:
                     raise self.id_limits.error() from None
@@ -243,6 +236,28 @@ class Trainer(step.Model):
         if "loss" in own and not keras_internals.loss_metric(self).count.numpy():
             metrics = metrics | {"loss": own["loss"]}
         return own | metrics
+
+
+def _reads_batch_logs(callback: Any) -> bool:
+    """Whether a callback acts after each batch, unless it has set `reads_batch_logs = False`."""
+    acts = any(
+        getattr(getattr(callback, name), "__func__", None)
+        is not getattr(keras.callbacks.Callback, name)
+        for name in ("on_batch_end", "on_train_batch_end")
+    )
+    return getattr(callback, "reads_batch_logs", acts)
+
+
+def _scorers_first(callbacks: Sequence[Any]) -> list[Any]:
+    """Orders the callbacks so that others can monitor a score that one names in `adds_score`.
+
+    Those that monitor it are also told that higher is better, which Keras cannot know.
+    """
+    scores = [one.adds_score for one in callbacks if hasattr(one, "adds_score")]
+    for one in callbacks:
+        if getattr(one, "monitor", None) in scores and getattr(one, "mode", None) == "auto":
+            one.mode = "max"
+    return sorted(callbacks, key=lambda one: not hasattr(one, "adds_score"))
 
 
 def _refuse_what_would_train_wrongly(optimizer: Any, loss: Any, loss_weights: Any) -> None:

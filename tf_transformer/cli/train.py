@@ -9,6 +9,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tf_transformer import runtime
 from tf_transformer.cli.flags import Flags
 from tf_transformer.config import DecodingConfig, TrainingConfig, TransformerConfig
 from tf_transformer.corpus import CleaningConfig, ReadingConfig
@@ -20,6 +21,11 @@ from tf_transformer.training.plan import Plan
 
 _DATA = "SOURCE_FILE,TARGET_FILE, one file with both sides, or a name such as multi30k"
 _ONLY_FOR_TRANSLATE = ("n_best", "top_k", "top_p", "temperature", "seed")
+_SIGNIFICANT = 0.05
+_REPLAY = (
+    "To keep what the model knew, replay general pairs beside yours in a new run: "
+    "--data=YOURS --data=GENERAL --data_weights=1,1."
+)
 
 
 def define_flags(flags: Flags) -> None:
@@ -28,7 +34,7 @@ def define_flags(flags: Flags) -> None:
     flags.define(
         "eval_data", list, None, "The validation set. By default, pairs of --data are held out."
     )
-    flags.define("test_data", list, None, "The test set, scored once at the end.")
+    flags.define("test_data", list, None, "A test set, scored at the end. Repeat it for several.")
     flags.define("vocabulary", str, None, "A SentencePiece model to use instead of learning one.")
     flags.define("init_from", str, None, "A run, checkpoint, model or Hub id to fine-tune.")
     flags.define("dry_run", bool, False, "Print what the run would need, and stop.")
@@ -54,15 +60,14 @@ def run(flags: Flags) -> None:
     gc.set_threshold(200_000, 20, 100)
     clock = stopwatch.Stopwatch()
     plan = make_plan(flags)
-    if flags.dry_run:
+    with runtime.quiet_native_log():  # TensorFlow prints a few lines before it reads its log level.
         from tf_transformer.training.dry_run import forecast
+        from tf_transformer.training.run import train
 
+    if flags.dry_run:
         needs = forecast(plan)
         print(json.dumps(needs._asdict(), indent=2) if flags.json else needs.summary())
-        return
-    from tf_transformer.training.run import train
-
-    if result := train(plan, clock):
+    elif result := train(plan, clock):
         print(_summary(result))
 
 
@@ -139,19 +144,39 @@ def _summary(result: dict[str, Any]) -> str:
     steps, bleu = result["validation"]["steps"], result["validation"]["bleu"]
     which = f"the mean of {len(steps)} checkpoints" if steps[1:] else f"step {steps[0]:,}"
     lines = [f"Model: {result['model']} ({which}, validation BLEU {bleu:.2f})"]
-    exported = Path(result["model"]).with_name("saved_model") / result["export"]["version"]
-    lines.append(f"SavedModel: {exported}")
-    if test := dict(result.get("test", {})):
-        data = test.pop("data")
-        for direction, found in test.get("directions", {"": test}).items():
-            lines += [f"Test set: {data} {direction}".strip(), Scores(**found).summary()]
-    for name, before in result.get("before", {}).items():
-        lines.append(
-            f"{name.title()} BLEU: {before['bleu']:.2f} before, {result[name]['bleu']:.2f} after"
-        )
-    if "before" in result and (steps == [0] or bleu <= result["before"]["validation"]["bleu"]):
-        lines.append(_gained_nothing(result))
+    if export := result.get("export"):
+        exported = Path(result["model"]).with_name("saved_model") / export["version"]
+        lines.append(f"SavedModel: {exported}")
+    if before := result.get("before", {}).get("validation"):
+        lines.append(f"Validation BLEU: {before['bleu']:.2f} before, {bleu:.2f} after")
+    for row in result["tests"]:
+        found = Scores(**{name: row[name] for name in row.keys() & Scores.__annotations__})
+        lines += [f"Test set: {row['data']}", found.summary()]
+        if "bleu_before" in row:
+            p_value = f" (p = {row['p_value']:.3f})" if row["p_value"] else ""
+            lines.append(f"BLEU: {row['bleu_before']:.2f} before, {found.bleu:.2f} after{p_value}")
+    if "before" in result:
+        has_gained = steps != [0] and (not before or bleu > before["bleu"])
+        lines += [] if has_gained else [_gained_nothing(result)]
+        lines += _forgetting(result["tests"]) if steps != [0] else []
     return "\n".join([*lines, stopwatch.summary(result["time"])])
+
+
+def _forgetting(tests: list[dict[str, Any]]) -> list[str]:
+    if worse := [
+        f"Fine-tuning made {row['data']} significantly worse."
+        for row in tests
+        if row["bleu"] < row["bleu_before"] and (row["p_value"] or 0) < _SIGNIFICANT
+    ]:
+        return [*worse, _REPLAY]
+    if len(tests) > 1:
+        return []
+    unless = ", unless that test set is a general one" if tests else ""
+    return [
+        f"Only the new domain was scored{unless}. The model may have got worse on other text: "
+        "add a general --test_data to see.",
+        _REPLAY,
+    ]
 
 
 def _gained_nothing(result: dict[str, Any]) -> str:

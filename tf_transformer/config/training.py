@@ -118,10 +118,12 @@ class TrainingConfig(Settings):
         "What XLA compiles. auto is the whole step on GPUs and TPUs, and nothing on a CPU.",
         choices=("auto", "off", "attention", "step"),
     )
-    steps_per_execution: int = setting(
-        1,
-        "The most steps to launch in one call from Python. Raise it if the GPUs wait for the host.",
+    steps_per_execution: int | None = setting(
+        None,
+        "The most steps in one call from Python. The default, auto, is 10 on GPUs and TPUs, and 1 "
+        "on a CPU. The updates are the same.",
         minimum=1,
+        auto=True,
     )
     precision: str = setting(
         "auto",
@@ -137,8 +139,8 @@ class TrainingConfig(Settings):
     )
     checkpoint_steps: int = setting(
         1500,
-        "The number of steps between checkpoints. Each is validated, unless that would take more "
-        "than a tenth of the run.",
+        "The number of steps between checkpoints. Each is validated, unless that would be more "
+        "than a tenth of the run's work.",
         minimum=1,
     )
     average_checkpoints: int = setting(
@@ -156,6 +158,7 @@ class TrainingConfig(Settings):
         None, "FIRST,LAST: profile these steps, for TensorBoard to show from the run's logs."
     )
     paper_bleu: bool = setting(False, "Also score the test set with the paper's tokenised BLEU.")
+    export: bool = setting(True, "End by exporting the model as a SavedModel.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

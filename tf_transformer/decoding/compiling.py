@@ -13,8 +13,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_transformer.backend.devices import warn_of_new_gpus
 from tf_transformer.backend.graphs import traced
 from tf_transformer.backend.keras_internals import layers_in
+from tf_transformer.backend.passes import forward_pass
 from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding.beam_search import Hypotheses
 from tf_transformer.decoding.sampling import new_sampler, sample
@@ -28,6 +30,14 @@ _SHORTEST = 64  # Padded lengths are this, times a power of 4.
 _ROWS = (1, 8, 64, 128, 256, 512, 1024)
 # An estimate for a GPU: compiling takes about 10 s, and saves about 10 ms of launches in each step.
 _STEPS_THAT_REPAY_COMPILING = 1000
+
+
+class CannotCompile(UserError):
+    """XLA lacks one of the search's ops, or the memory for it."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{reason} Use jit_compile=off.")
+        self.reason = reason
 
 
 class Found(NamedTuple):
@@ -71,6 +81,7 @@ class Searcher:
     """
 
     def __init__(self, model: Transformer, decoding: DecodingConfig, jit_compile: str) -> None:
+        warn_of_new_gpus()
         self._config, self._jit_compile = model.config, jit_compile
         self._steps: collections.Counter[Shape] = collections.Counter()
         sampler = new_sampler(decoding, model.config.vocab_size) if decoding.samples else None
@@ -78,7 +89,7 @@ class Searcher:
         def find(
             source_ids: tf.Tensor, n_best: tf.Tensor, seed: tf.Tensor
         ) -> tuple[Hypotheses, tf.Tensor]:
-            with _matrices_cast_once(model):
+            with _matrices_cast_once(model), forward_pass(quantizable=False):
                 if sampler is None:
                     return search(model, source_ids, decoding, n_best)
                 return sample(model, source_ids, decoding, sampler, seed)
@@ -129,10 +140,10 @@ class Searcher:
         source_ids[:, : batch.shape[1]] = np.resize(batch, (shape.rows, batch.shape[1]))
         try:
             return self.programs(tf.constant(source_ids), *options)
-        except tf.errors.OpError as error:  # An op that XLA lacks, or too little memory.
+        except tf.errors.OpError as error:
             reason = f"XLA could not run the search ({error.message.strip().splitlines()[0]})."
             if self._jit_compile == "on":
-                raise UserError(f"{reason} Use jit_compile=off.") from error
+                raise CannotCompile(reason) from error
             logger.warning(f"{reason} It goes on uncompiled.")
             self._jit_compile = "off"
             return None

@@ -7,13 +7,16 @@ import re
 import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from tf_transformer import files
 from tf_transformer.errors import UserError
-from tf_transformer.model import Transformer, storage
+from tf_transformer.training import older_runs
+
+if TYPE_CHECKING:  # A plan names its checkpoints, and is made before TensorFlow is loaded.
+    from tf_transformer.model import Transformer
 
 logger = logging.getLogger(__name__)
 
@@ -88,13 +91,9 @@ class Checkpoints:
             if step not in steps:
                 self.path(step).unlink()
 
-    def average_into(self, model: Transformer, steps: Sequence[int]) -> list[int]:
-        """Gives `model` the mean weights of those `steps` that are there, and returns these."""
-        steps = [step for step in steps if self.path(step).exists() and self._is_whole(step)]
-        if steps:
-            each = (storage.checkpoint_weights(model, self.path(step)) for step in steps)
-            model.set_weights(storage.mean(each))
-        return steps
+    def whole(self, steps: Sequence[int]) -> list[int]:
+        """Those of `steps` whose checkpoints are there and undamaged."""
+        return [step for step in steps if self.path(step).exists() and self._is_whole(step)]
 
     def _is_whole(self, step: int) -> bool:
         path = self.path(step)
@@ -110,7 +109,7 @@ class Checkpoints:
         return False
 
 
-def snapshot(model: Transformer) -> dict[str, np.ndarray]:
+def snapshot(model: "Transformer") -> dict[str, np.ndarray]:
     """The model's and its optimiser's variables by name, as arrays that later steps leave alone.
 
     From a GPU this makes one copy. On a CPU the arrays share the variables' memory, and TensorFlow
@@ -122,7 +121,7 @@ def snapshot(model: Transformer) -> dict[str, np.ndarray]:
     }
 
 
-def restore(model: Transformer, values: Mapping[str, np.ndarray]) -> None:
+def restore(model: "Transformer", values: Mapping[str, np.ndarray]) -> None:
     for name, variable in _variables(model):
         if name in values:
             variable.assign(values[name])
@@ -130,13 +129,13 @@ def restore(model: Transformer, values: Mapping[str, np.ndarray]) -> None:
             raise UserError(f"The checkpoint lacks {name}; it is not from this run.")
 
 
-def load(model: Transformer, file: IO[bytes]) -> RunState:
+def load(model: "Transformer", file: IO[bytes]) -> RunState:
     with np.load(file) as archive:
         restore(model, archive)
-        return RunState(**json.loads(archive[_STATE].tobytes()))
+        return RunState(**older_runs.completed_state(json.loads(archive[_STATE].tobytes())))
 
 
-def _variables(model: Transformer) -> Iterator[tuple[str, Any]]:
+def _variables(model: "Transformer") -> Iterator[tuple[str, Any]]:
     for name, variable in model.named_weights().items():
         yield f"model/{name}", variable
     optimizer: Any = getattr(model.optimizer, "inner_optimizer", model.optimizer)

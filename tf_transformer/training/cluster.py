@@ -5,11 +5,13 @@ import json
 import logging
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tf_transformer.backend import lanes
+from tf_transformer import runtime
+from tf_transformer.backend import graphs
 from tf_transformer.config import TrainingConfig
 from tf_transformer.errors import UserError
 
@@ -17,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 _GROUP = 1_000_003  # Far above the keys that `tf.distribute` counts up for its own collectives.
 _CHUNK = 2**22  # Words that are sent at once.
+_MOST_LANES = 4  # Each holds a gradient of its own, and adds seconds to the first step.
+_FEWEST_TOKENS = 256  # In a lane.
 _TPU_HINT = (
     "On a TPU VM, set NEXT_PLUGGABLE_DEVICE_USE_C_API=true, and TF_PLUGGABLE_DEVICE_LIBRARY_PATH "
     "to the path of libtpu.so."
@@ -38,6 +42,11 @@ class Cluster:
             self.workers = len(jobs.get("chief", ())) + len(jobs.get("worker", ()))
             self.is_chief = strategy.extended.should_checkpoint
         self._instances = itertools.count(_GROUP)
+        if isinstance(strategy, tf.distribute.MirroredStrategy):
+            # If a device fails in a strategy's first all-reduce, all later ones are cancelled. So
+            # the first must not be that of a step, which may run out of memory and be tried again.
+            one = strategy.experimental_distribute_values_from_function(lambda _: tf.ones([]))
+            graphs.traced(lambda: strategy.extended.batch_reduce_to("SUM", [(one, one)]))()
 
     def sum(self, numbers: np.ndarray | list[int]) -> np.ndarray:
         """Whole numbers, summed over the workers."""
@@ -55,14 +64,9 @@ class Cluster:
                 final_op="Id",
             ).numpy()
 
-    def on_chief(self, action: Callable[[], object]) -> None:
-        """Acts on the chief while the others wait, and fails on all if it fails."""
-
-        def without_result() -> bytes:
-            action()
-            return b""
-
-        self.from_chief(without_result)
+    def on_chief(self, action: Callable[[], Any]) -> Any:
+        """Acts on the chief while the others wait. All get its result, by way of JSON."""
+        return json.loads(self.from_chief(lambda: json.dumps(action()).encode()))
 
     def from_chief(self, produce: Callable[[], bytes]) -> bytes:
         """What `produce` gives on the chief. If it meets a user's mistake, all workers raise it."""
@@ -84,12 +88,24 @@ class Cluster:
 
 
 def choose_lanes(config: TrainingConfig) -> int:
-    """Comes before `make_strategy`, which starts TensorFlow's threads."""
+    """The number of lanes. With several, each op gets one thread, so call it before any op runs.
+
+    By default each core gets a lane, if there are few cores and the user has not set the threads.
+    """
     elsewhere = config.tpu or os.environ.get("TF_CONFIG") or tf.config.get_visible_devices("GPU")
     if elsewhere or config.cpu_replicas or config.jit_compile not in ("auto", "off"):
         return config.cpu_lanes or 1
     tokens = min(config.batch_tokens, config.device_tokens or config.batch_tokens)
-    return lanes.claim_cores(config.cpu_lanes, tokens)
+    cores = runtime.cores()
+    suits = cores <= min(_MOST_LANES, tokens // _FEWEST_TOKENS)
+    lanes = cores if suits and "TF_NUM_INTRAOP_THREADS" not in os.environ else 1
+    if (lanes := config.cpu_lanes or lanes) > 1:
+        try:
+            tf.config.threading.set_intra_op_parallelism_threads(1)
+            tf.config.threading.set_inter_op_parallelism_threads(cores)
+        except RuntimeError:  # TensorFlow has made its threads already.
+            return config.cpu_lanes or 1
+    return lanes
 
 
 def make_strategy(config: TrainingConfig) -> tf.distribute.Strategy:

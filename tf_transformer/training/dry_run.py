@@ -10,11 +10,10 @@ import tensorflow as tf
 from tf_transformer.backend import devices
 from tf_transformer.corpus import sources
 from tf_transformer.model import Transformer
-from tf_transformer.training import costs, memory
+from tf_transformer.training import costs
 from tf_transformer.training.cluster import count_workers, make_strategy
 from tf_transformer.training.plan import Plan
 from tf_transformer.training.run import choose_precision
-from tf_transformer.training.run_directory import RunDirectory
 
 # The text is not read, so it is taken to be like WMT's: 30 pieces a side, three to a row.
 _LENGTH, _WIDTH, _FILLED = 30, 96, 0.95
@@ -65,9 +64,8 @@ def forecast(plan: Plan) -> Forecast:
     tokens = math.ceil(config.batch_tokens / replicas)
     width = min(_WIDTH, config.batch_tokens)
     rows = math.ceil(tokens / _FILLED / width)
-    device_tokens = memory.choose_device_tokens(
-        config, RunDirectory(plan.model_dir), model, precision, strategy, replicas, [(rows, width)]
-    )
+    shapes = [(rows, width)]
+    device_tokens = costs.choose_device_tokens(plan, model, precision, strategy, replicas, shapes)
     micro_batches = math.ceil(rows / max(device_tokens // width, 1))
     at_once = math.ceil(rows / micro_batches) * width
     flops = costs.flops_per_target_token(model, np.array([[_LENGTH, _LENGTH]]))

@@ -4,43 +4,33 @@ import dataclasses
 import hashlib
 import json
 import logging
-from pathlib import Path
-from typing import Any
 
-from tf_transformer.corpus import sources
-from tf_transformer.corpus.reader import TextFile
 from tf_transformer.errors import UserError
 from tf_transformer.stored import targets
 from tf_transformer.stored.model_directory import WEIGHTS, Description, sha256
 from tf_transformer.text.vocabulary import Vocabulary
+from tf_transformer.training import older_runs
 from tf_transformer.training.cluster import Cluster
 from tf_transformer.training.plan import Plan
-from tf_transformer.training.run_directory import RunDirectory
 from tf_transformer.training.text import Text, flattened
 
 logger = logging.getLogger(__name__)
 
 _CHARACTERS_SHOWN = 40
-_READERS = 2  # Older runs lack this mark. Since then, the readers of all but these were corrected:
-_READ_AS_EVER = ("text", ".tsv", ".csv")
 _FINE_TUNED = (
     b"> Fine-tuned from the model below. Its credit and licence apply; its scores do not.\n\n"
 )
 
 
-def with_added_characters(plan: Plan, text: Text, run: RunDirectory, cluster: Cluster) -> Plan:
+def with_added_characters(plan: Plan, text: Text, cluster: Cluster) -> Plan:
     """The plan with the larger vocabulary that `--add_characters` asks for.
 
     A run that began without added characters goes on without them.
     """
     if not (plan.training.add_characters and plan.vocabulary):
         return plan  # A vocabulary that is learned here spells any character in bytes.
-
-    def began_without() -> bytes:
-        is_same = run.has_begun() and run.stored_identity()["vocab_size"] == plan.model.vocab_size
-        return b"yes" if is_same else b""
-
-    if cluster.from_chief(began_without):
+    begun = cluster.on_chief(lambda: plan.run.has_begun() and plan.run.stored_identity())
+    if begun and begun["vocab_size"] == plan.model.vocab_size:
         return plan
     vocabulary = plan.vocabulary.with_characters(text.train)
     if added := vocabulary.pieces(range(len(plan.vocabulary), len(vocabulary))):
@@ -50,11 +40,9 @@ def with_added_characters(plan: Plan, text: Text, run: RunDirectory, cluster: Cl
     return dataclasses.replace(plan, vocabulary=vocabulary, model=model)
 
 
-def agree_on_description(
-    plan: Plan, text: Text, run: RunDirectory, cluster: Cluster
-) -> Description:
+def agree_on_description(plan: Plan, text: Text, cluster: Cluster) -> Description:
     """Checks the plan against the run so far, and gives all workers the run's vocabulary."""
-    validation = flattened(text.validation)
+    run, validation = plan.run, flattened(text.validation)
     identity = plan.model.architecture | {
         "optimizer": plan.training.optimizer,
         "lora_rank": plan.training.lora_rank,
@@ -75,8 +63,10 @@ def agree_on_description(
         raise UserError("The workers differ in their flags or data; give them all the same.")
 
     def on_chief() -> bytes:
-        stored = run.stored_identity()
-        reread = _read_differently(plan, identity, stored) if run.has_begun() else {}
+        stored, reread = run.stored_identity(), {}
+        if run.has_begun():
+            data = [*plan.data, *plan.eval_data]
+            reread = older_runs.read_differently(data, plan.reading, identity, stored)
         run.check_unchanged(identity | reread)
         if reread:
             logger.warning(
@@ -94,29 +84,13 @@ def agree_on_description(
         run.check_unchanged(whole | reread)
         if not is_same:
             run.vocabulary.unlink(missing_ok=True)  # A kill must not leave it under a new record.
-        run.record(whole | {"readers": _READERS})
+        run.record(whole | {"readers": older_runs.READERS, "most_held_out": text.most_held_out})
         if not plan.init_from:
             vocabulary.save(run.vocabulary)
         return b"" if plan.vocabulary else vocabulary.proto
 
     learned = cluster.from_chief(on_chief)
     return describe(plan, text, plan.vocabulary or Vocabulary(learned))
-
-
-def _read_differently(
-    plan: Plan, identity: dict[str, Any], stored: dict[str, Any]
-) -> dict[str, Any]:
-    """Those of the run's stored digests that a corrected reader may have changed."""
-    changed = {
-        name: stored[name]
-        for name in ("corpus", "validation_set")
-        if stored.get(name, identity[name]) != identity[name]
-    }
-    if "readers" in stored or not changed:
-        return {}
-    paths = (Path(name).expanduser() for name in (*plan.data, *plan.eval_data))
-    forms = (sources.form(TextFile(path, plan.reading)) for path in paths if path.is_file())
-    return changed if any(form not in _READ_AS_EVER for form in forms) else {}
 
 
 def describe(plan: Plan, text: Text, vocabulary: Vocabulary) -> Description:

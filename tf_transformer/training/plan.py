@@ -12,6 +12,7 @@ from tf_transformer.evaluation.model_filter import FilterConfig
 from tf_transformer.stored.model_directory import Languages, Subclass
 from tf_transformer.text.vocabulary import Vocabulary
 from tf_transformer.training.mixture import MixingConfig
+from tf_transformer.training.run_directory import RunDirectory
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,6 +41,10 @@ class Plan:
         self.mixing.weights(len(self.data))
         for flag in ("data", "eval_data", "test_data"):
             self.mixing.directions(flag, len(list(filter(None, getattr(self, flag)))))
+
+    @property
+    def run(self) -> RunDirectory:
+        return RunDirectory(self.model_dir)
 
     @property
     def languages(self) -> Languages:

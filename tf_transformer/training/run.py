@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import signal
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
@@ -21,76 +21,68 @@ from tf_transformer.model import Transformer, copies, float16, storage
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.text.pairs import Pair
 from tf_transformer.text.vocabulary import Vocabulary
-from tf_transformer.training import checkpoints, costs, memory, schedule, trial
-from tf_transformer.training.background import Background
+from tf_transformer.training import checkpoints, costs, schedule, trial
 from tf_transformer.training.checkpoints import RunState
 from tf_transformer.training.chief import Chief
 from tf_transformer.training.cluster import Cluster, choose_lanes, make_strategy
 from tf_transformer.training.finish import finish
 from tf_transformer.training.identity import agree_on_description, with_added_characters
 from tf_transformer.training.plan import Plan
-from tf_transformer.training.profiler import Profiler
-from tf_transformer.training.reporting import Reporter
-from tf_transformer.training.run_directory import RunDirectory
 from tf_transformer.training.stopwatch import Stopwatch
 from tf_transformer.training.supervisor import Supervisor
-from tf_transformer.training.text import Text, read_text
+from tf_transformer.training.text import Text, read_text, size_held_out
 from tf_transformer.training.validation import Validator
 
 logger = logging.getLogger(__name__)
 
 
-def train(given: Plan, stopwatch: Stopwatch | None = None) -> dict[str, Any]:
+def train(given: Plan, stopwatch: Stopwatch) -> dict[str, Any] | None:
     """Starts or resumes a run. Returns the content of `result.json`, only on the chief."""
-    config, run, stopwatch = given.training, RunDirectory(given.model_dir), stopwatch or Stopwatch()
+    config, run = given.training, given.run
     cpu_lanes = choose_lanes(config)
     cluster = Cluster(make_strategy(config))
-    model: Transformer | None = None
-
-    def tokens_at_once() -> int:
-        share = config.batch_tokens // cluster.strategy.num_replicas_in_sync
-        return min(share, (model and model.device_tokens) or share)
-
+    kind = devices.kind(cluster.strategy)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_explaining_failures(cluster, tokens_at_once))
+        stack.enter_context(_explaining_lost_workers(cluster))
         cluster.on_chief(lambda: stack.enter_context(run.claimed()))
         _warn_of_no_gpu(config, cluster)
         devices.warn_of_new_gpus()
-        text = read_text(given)
-        plan = with_added_characters(given, text, run, cluster)
-        description = agree_on_description(plan, text, run, cluster)
+        text = read_text(given, cluster.on_chief(lambda: size_held_out(given, kind == "CPU")))
+        plan = with_added_characters(given, text, cluster)
+        description = agree_on_description(plan, text, cluster)
         updates = _updates(plan, text, description.vocabulary)
         checkpoint = cluster.from_chief(run.checkpoints.newest)
         model, rate = new_model(plan, cluster.strategy, cpu_lanes, () if checkpoint else text.train)
+        stack.enter_context(_explaining_memory(config, model))
         state = checkpoints.load(model, io.BytesIO(checkpoint)) if checkpoint else RunState()
         if checkpoint:
             logger.info(f"Resuming from step {state.step:,}.")
-            stopwatch.add(state.times or {"steps": state.seconds})
+            stopwatch.add(state.times)
         del checkpoint  # It is three times the size of the model.
-        _set_device_tokens(plan, run, model, updates, cluster)
+        _set_device_tokens(plan, model, updates, cluster)
         logger.info(_overview(model, updates, cluster))
 
-        chief = None
+        supervisor = Supervisor(model, rate, config, state, stopwatch, cluster)
         if cluster.is_chief:
-            validator = Validator(description, text.validation, run.model, cpu_lanes)
+            compiles = model.xla == "step" and kind != "TPU"  # A TPU's run validates on the CPU.
+            validator = Validator(description, text.validation, run.model, cpu_lanes, compiles)
             if run.model.exists():
                 validator.resume()
             flops = costs.flops_per_target_token(model, updates.corpus.lengths)
-            reporter = Reporter(run, model, config, state, stopwatch, flops)
-            profiler = stack.enter_context(Profiler(config.profiled, run.logs, state.step))
-            background = stack.enter_context(Background())
-            chief = Chief(run, config, state, stopwatch, background, validator, reporter, profiler)
-        supervisor = Supervisor(model, rate, config, state, stopwatch, cluster, chief)
-        _review_the_start(plan, run, supervisor)
-        if not supervisor.is_finished:
+            chief = Chief(plan, model, state, stopwatch, validator, flops)
+            supervisor.chief = stack.enter_context(chief)
+        _review_the_start(plan, supervisor)
+        if supervisor.is_finished:
+            further = "--train_minutes" if config.train_minutes else "--train_steps"
+            further = "--early_stopping" if supervisor.has_stalled else further
+            logger.info(f"This run is finished, at step {state.step:,}. Raise {further} to go on.")
+        else:
             stopwatch.switch("compiling")
-            _try_first(plan, run, updates, supervisor)
+            _try_first(plan, updates, supervisor)
             _fit(updates, supervisor)
-        stopwatch.switch("other")
-        result: dict[str, Any] = {}
         # The other workers wait: TensorFlow ends a process whose peer has gone.
-        cluster.on_chief(lambda: result.update(finish(given, text, supervisor.chief, stopwatch)))
-        return result
+        result = cluster.on_chief(lambda: finish(given, text, supervisor.chief, stopwatch))
+        return result if cluster.is_chief else None
 
 
 def new_model(
@@ -151,47 +143,40 @@ def _updates(plan: Plan, text: Text, vocabulary: Vocabulary) -> Updates:
     return Updates(corpus, vocabulary, config.batch_tokens, config.subword_dropout)
 
 
-def _set_device_tokens(
-    plan: Plan, run: RunDirectory, model: Transformer, updates: Updates, cluster: Cluster
-) -> None:
+def _set_device_tokens(plan: Plan, model: Transformer, updates: Updates, cluster: Cluster) -> None:
     """All workers take the chief's number, and `train.flags` records it for a resume."""
     strategy, replicas = cluster.strategy, cluster.strategy.num_replicas_in_sync
-    shapes = updates.shapes(replicas)
-
-    def on_chief() -> bytes:
-        tokens = memory.choose_device_tokens(
-            plan.training, run, model, model.compute_dtype, strategy, replicas, shapes
-        )
-        run.record_flags(plan.flagfile, tokens)
-        return b"%d" % tokens
-
-    tokens = int(cluster.from_chief(on_chief))
+    precision, shapes = model.compute_dtype, updates.shapes(replicas)
+    tokens = cluster.on_chief(
+        lambda: costs.choose_device_tokens(plan, model, precision, strategy, replicas, shapes)
+    )
+    cluster.on_chief(lambda: plan.run.record_flags(plan.flagfile, tokens))
     # A step that never has to accumulate is spared the loop, and a second set of gradients.
     accumulates = any(rows * width > tokens for rows, width in shapes)
     model.device_tokens = tokens if accumulates else None
 
 
-def _review_the_start(plan: Plan, run: RunDirectory, supervisor: Supervisor) -> None:
+def _review_the_start(plan: Plan, supervisor: Supervisor) -> None:
     """Reviews the step that the run resumes from. A fine-tune is saved and validated at step 0."""
     model, cluster = supervisor.model, supervisor.cluster
     if plan.init_from and not supervisor.state.step:
-        cluster.on_chief(lambda: supervisor.chief.save(model))
+        cluster.on_chief(lambda: supervisor.chief.save())
         if cluster.workers > 1:  # Each has fitted any added characters itself, up to rounding.
             supervisor.wait()
-            checkpoints.load(model, io.BytesIO(cluster.from_chief(run.checkpoints.newest)))
+            checkpoints.load(model, io.BytesIO(cluster.from_chief(plan.run.checkpoints.newest)))
     if plan.init_from or supervisor.state.step:
         supervisor.review()
         supervisor.wait()
 
 
-def _try_first(plan: Plan, run: RunDirectory, updates: Updates, supervisor: Supervisor) -> None:
+def _try_first(plan: Plan, updates: Updates, supervisor: Supervisor) -> None:
     config, model, cluster = plan.training, supervisor.model, supervisor.cluster
     tries_all = config.is_long if config.trial is None else config.trial
     if tries_all or (config.trial is None and model.xla == "step"):
         chosen = model.device_tokens
         trial.try_each_shape(model, updates, config.seed, cluster)
         if model.device_tokens != chosen:
-            run.record_flags(plan.flagfile, model.device_tokens)
+            plan.run.record_flags(plan.flagfile, model.device_tokens)
     if tries_all:
         cluster.on_chief(lambda: trial.try_validation_and_export(model, supervisor.chief, config))
 
@@ -200,10 +185,10 @@ def _fit(updates: Updates, supervisor: Supervisor) -> None:
     model, state, is_chief = supervisor.model, supervisor.state, supervisor.cluster.is_chief
     dataset = on_devices(updates, supervisor.config.seed, state.step, model.distribute_strategy)
     showing = supervisor.chief.reporter.showing() if is_chief else contextlib.nullcontext()
-    with supervisor.signals.caught(), showing:
+    with supervisor.catching_signals(), showing:
         model.fit(dataset, steps_per_epoch=2**62, callbacks=[supervisor], verbose=0)
         supervisor.wait()
-    if received := supervisor.signal or supervisor.signals.received:
+    if received := supervisor.signal or supervisor.received:
         logger.info(f"Stopped and saved at step {state.step:,}. The same command resumes.")
         raise KeyboardInterrupt if received == signal.SIGINT else SystemExit(143)
     if supervisor.has_stalled:
@@ -241,7 +226,7 @@ def _overview(model: Transformer, updates: Updates, cluster: Cluster) -> str:
 
 
 @contextlib.contextmanager
-def _explaining_failures(cluster: Cluster, tokens_at_once: Callable[[], int]) -> Iterator[None]:
+def _explaining_lost_workers(cluster: Cluster) -> Iterator[None]:
     try:
         yield
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
@@ -250,10 +235,17 @@ def _explaining_failures(cluster: Cluster, tokens_at_once: Callable[[], int]) ->
         raise UserError(
             "Another worker has stopped; its log says why. The same command on all resumes."
         ) from None
+
+
+@contextlib.contextmanager
+def _explaining_memory(config: TrainingConfig, model: Transformer) -> Iterator[None]:
+    try:
+        yield
     except tf.errors.ResourceExhaustedError as error:
         if "No space left" in error.message or "quota" in error.message:
             raise UserError("The disk is full. Make room; the same command resumes.") from None
-        half = max(tokens_at_once() // 2, 1)
+        share = config.batch_tokens // model.distribute_strategy.num_replicas_in_sync
+        half = max(min(share, model.device_tokens or share) // 2, 1)
         raise UserError(
             f"The device ran out of memory. Run again with --device_tokens={half} or less: "
             "gradients then accumulate over smaller micro-batches, and each update stays the same."

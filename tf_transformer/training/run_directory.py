@@ -10,8 +10,8 @@ from typing import Any
 import filelock
 
 from tf_transformer import files
-from tf_transformer.config import TransformerConfig
 from tf_transformer.errors import UserError
+from tf_transformer.training import older_runs
 from tf_transformer.training.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
@@ -81,8 +81,7 @@ class RunDirectory:
             ) from None
         if version > FORMAT_VERSION:
             raise UserError(f"{self.path} is a newer version's run; upgrade tf_transformer.")
-        # A setting that the record lacks is newer than the run, which then had its default.
-        return TransformerConfig().architecture | {"init_from": None, "lora_rank": None} | stored
+        return older_runs.completed_identity(stored)
 
     def check_unchanged(self, identity: dict[str, Any]) -> None:
         """Refuses to resume with another `identity`. Before any checkpoint, all may change."""
@@ -94,7 +93,8 @@ class RunDirectory:
         ]:
             raise UserError(
                 f"The run in {self.path} cannot be resumed: {'; '.join(differences)}. "
-                f"Resume it with --flagfile={self.flags}, or give another --model_dir."
+                f"Resume it with --flagfile={self.flags}, or give another --model_dir. "
+                f"--init_from={self.path} there trains its model on other data."
             )
 
     def record_flags(self, flagfile: str, device_tokens: int) -> None:
@@ -103,7 +103,7 @@ class RunDirectory:
         files.write_text(self.flags, f"--device_tokens={device_tokens}\n{others}")
 
     def stored_device_tokens(self) -> int | None:
-        """The number in `train.flags`. Older releases wrote one only if it was given."""
+        """The number in `train.flags`, if it has one."""
         flagfile = self.flags.read_text("utf-8", "replace") if self.flags.exists() else ""
         numbers = [int(one) for one in _DEVICE_TOKENS.findall(flagfile) if one.isdecimal()]
         return numbers[-1] if numbers else None

@@ -1,5 +1,8 @@
-"""A run's budget, and the optimiser and learning rate that fit it."""
+"""What a run does when: its budget, its pauses, its validations and its learning rate."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -11,12 +14,55 @@ from tf_transformer.config import TrainingConfig
 from tf_transformer.model.optimizer import FusedAdam, Muon, PaperSchedule
 from tf_transformer.training.checkpoints import RunState
 
+# A token that a beam searches costs about as much as one that is trained on.
+_VALIDATION_SHARE = 0.1
+_FREE_TOKENS = 100_000  # Validation may search so many, however short the run is.
+
 
 def progress(config: TrainingConfig, state: RunState) -> float:
     """The share of the budget that is used."""
     if config.train_minutes:
         return state.seconds / (60 * config.train_minutes)
     return state.step / config.train_steps
+
+
+def waits_at(config: TrainingConfig, first_step: int, step: int) -> bool:
+    """Whether a process that began after `first_step` knows beforehand that it needs this step."""
+    if config.train_minutes:  # The rate needs a pace before the first line is logged.
+        has_logged = step // config.log_steps > first_step // config.log_steps
+        edge = not has_logged and (step - first_step).bit_count() == 1
+    else:
+        edge = step in (first_step + 1, config.train_steps)
+    profile = config.profiled and step in (config.profiled.start - 1, config.profiled[-1])
+    regular = step % config.log_steps == 0 or step % config.checkpoint_steps == 0
+    return edge or regular or bool(profile)
+
+
+def call_sizes(config: TrainingConfig, first_step: int, most: int) -> Iterator[int]:
+    """The steps of each call from Python: `most`, but none past a step that the run waits for."""
+    done = first_step
+    for step in itertools.count(first_step + 1):
+        if step - done == most or waits_at(config, first_step, step):
+            yield step - done
+            done = step
+
+
+def validation_interval(config: TrainingConfig, searched_tokens: int) -> int:
+    """One in so many checkpoints can be validated, within validation's share of the work."""
+    allowed = _VALIDATION_SHARE * config.checkpoint_steps * config.batch_tokens
+    return max(math.ceil(searched_tokens / allowed), 1)
+
+
+def validates(
+    config: TrainingConfig, state: RunState, searched_tokens: int, is_fine_tune: bool
+) -> bool:
+    """Whether the step's checkpoint is validated. The work decides, and never the clock."""
+    number = state.step // config.checkpoint_steps
+    is_needed = config.early_stopping or progress(config, state) >= 1
+    is_first = number == (0 if is_fine_tune else 1)
+    is_free = number * searched_tokens <= _FREE_TOKENS
+    is_due = number % validation_interval(config, searched_tokens) == 0
+    return bool(is_needed or is_first or is_free or is_due)
 
 
 def has_stalled(config: TrainingConfig, state: RunState) -> bool:

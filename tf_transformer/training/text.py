@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -19,37 +20,73 @@ logger = logging.getLogger(__name__)
 
 Sets = dict[Languages, list[Pair]]  # The pairs of each direction.
 
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 50, 1000
+# Trained for each held-out pair and hypothesis: a pair of 30 tokens is searched about four times,
+# and that should be a fifth of the work at most.
+_TOKENS_FOR_A_PAIR = 600
+_FLOPS_OF_A_CPU = 1e11  # In each second of steps, on two cores.
+
+
+class TestSet(NamedTuple):
+    name: str  # As `--test_data` has it.
+    title: str  # For people.
+    direction: Languages
+    pairs: list[Pair]
+
 
 class Text(NamedTuple):
     train: Iterable[Pair]
     size: int  # Of the distinct pairs, whose content `fingerprint` stands for.
     fingerprint: str
     validation: Sets
-    test: Sets
-    test_name: str
+    most_held_out: int | None
+    tests: list[TestSet]
     languages: Languages  # What the model translates between, unless it is told otherwise.
     is_tagged: bool
     directions: list[Languages]  # All that it is trained on.
 
 
-def read_text(plan: Plan) -> Text:
-    data, eval_data, test_data = (_open(plan, flag) for flag in ("data", "eval_data", "test_data"))
-    validation, test = (
-        {way: _pairs(one) for way, one in sets.items()} for sets in (eval_data, test_data)
-    )
-    for other in (*eval_data.values(), *test_data.values()):
+def size_held_out(plan: Plan, on_a_cpu: bool) -> int | None:
+    """The most pairs to hold out: what the run began with, or else what its budget can search."""
+    if plan.run.has_begun():
+        return plan.run.stored_identity()["most_held_out"]
+    config, model = plan.training, plan.model
+    tokens: float = config.train_steps * config.batch_tokens
+    if config.train_minutes:
+        layers = model.num_encoder_layers + model.num_decoder_layers
+        weights = model.d_model * (model.vocab_size + layers * (6 * model.d_model + 2 * model.d_ff))
+        flops = 60 * config.train_minutes * _FLOPS_OF_A_CPU * (1 if on_a_cpu else 100)
+        tokens = flops / (6 * weights)
+    pairs = tokens / (_TOKENS_FOR_A_PAIR * plan.decoding.beam_size)
+    return int(min(max(pairs, _FEWEST_HELD_OUT), _MOST_HELD_OUT))
+
+
+def read_text(plan: Plan, most_held_out: int | None = None) -> Text:
+    """Without `most_held_out`, each direction holds out as many pairs as `prepare` does."""
+    data, eval_data = dict(_open(plan, "data")), dict(_open(plan, "eval_data"))
+    test_data = _open(plan, "test_data", apart=True)
+    validation = {way: _pairs(corpus) for way, corpus in eval_data.items()}
+    tests = [
+        TestSet(name, corpus.name, way, _pairs(corpus))
+        for name, (way, corpus) in zip(plan.test_data, test_data, strict=False)
+    ]
+    for other in (*eval_data.values(), *(corpus for _, corpus in test_data)):
         logger.info("\n".join(one.summary() for one in other.readings()))
     both_ways = plan.mixing.both_directions
     mixes_directions = both_ways or len(data) > 1
-    if mixes_directions and not validation:  # What one direction holds out, no other may learn.
-        for way, corpus in data.items():
-            drawn = prepare(corpus, plan.cleaning, hold_out=True, seed=plan.training.seed)
-            validation[way] = _pairs(drawn.validation)
-    exclude = [*validation.values(), *test.values()]
+    most = math.ceil(most_held_out / len(data)) if most_held_out else _MOST_HELD_OUT
+    weights = plan.mixing.weights(len(plan.data))
+    if not validation and weights and most_held_out and plan.cleaning.drop_overlap:
+        # Drawn by size, the pairs of a large corpus would hide what a small one has taught.
+        for (way, corpus), weight in zip(_open(plan, "data", apart=True), weights, strict=True):
+            share = math.ceil(most_held_out * weight / sum(weights))
+            validation.setdefault(way, []).extend(_drawn(plan, corpus, share))
+    if not validation and mixes_directions:  # What one direction holds out, no other may learn.
+        validation = {way: _drawn(plan, corpus, most) for way, corpus in data.items()}
+    exclude = [*validation.values(), *(one.pairs for one in tests)]
     exclude += [_reversed(pairs) for pairs in exclude if mixes_directions]
-    prepared = {
-        way: _prepare(plan, corpus, exclude, not validation) for way, corpus in data.items()
-    }
+    most = 0 if validation else most
+    prepared = {way: _prepare(plan, corpus, exclude, most) for way, corpus in data.items()}
     validation = validation or {way: _pairs(one.validation) for way, one in prepared.items()}
 
     ways = {way: [way, Languages(*way[::-1])] if both_ways else [way] for way in data}
@@ -64,9 +101,14 @@ def read_text(plan: Plan) -> Text:
     if mixes_directions or plan.mixing.has_weights:
         train, recipe = Mixture(parts), json.dumps([fingerprints, [part[1:] for part in parts]])
         fingerprints = [hashlib.sha256(recipe.encode()).hexdigest()]
-    validation, test = (_tagged(sets, tags, both_ways) for sets in (validation, test))
+    if both_ways:
+        turned = {Languages(*way[::-1]): _reversed(pairs) for way, pairs in validation.items()}
+        validation = validation | turned | validation
+        tests += _turned(tests)
+    validation = {way: tagged(tags.get(way.target, ""), pairs) for way, pairs in validation.items()}
+    tests = [t._replace(pairs=tagged(tags.get(t.direction.target, ""), t.pairs)) for t in tests]
     if plan.vocabulary and plan.vocabulary.tags and not plan.vocabulary.prefixes.default:
-        scored = {"validation": flattened(validation), "test": flattened(test)}
+        scored = {"validation": flattened(validation), "test": [p for t in tests for p in t.pairs]}
         for name, pairs in ({"training": train} | scored).items():
             _warn_of_missing_tags(plan.vocabulary, name, pairs)
     first = next(iter(data))
@@ -76,8 +118,8 @@ def read_text(plan: Plan) -> Text:
         size=sum(one.report.kept for one in prepared.values()),
         fingerprint=fingerprints[0],
         validation=validation,
-        test=test,
-        test_name=" + ".join(corpus.name for corpus in test_data.values()),
+        most_held_out=most_held_out,
+        tests=tests,
         languages=Languages(source, first.target),
         is_tagged=any(tags.values()),
         directions=directions,
@@ -97,9 +139,12 @@ def _directions(plan: Plan, flag: str) -> dict[Languages, list[int]]:
     return places
 
 
-def _open(plan: Plan, flag: str) -> dict[Languages, Corpus]:
-    corpora = {}
-    for way, places in _directions(plan, flag).items():
+def _open(plan: Plan, flag: str, apart: bool = False) -> list[tuple[Languages, Corpus]]:
+    """The corpora that `flag` names: those of each direction as one, or else each by itself."""
+    corpora, groups = [], list(_directions(plan, flag).items())
+    if apart:
+        groups = sorted(((way, [n]) for way, places in groups for n in places), key=lambda g: g[1])
+    for way, places in groups:
         reading = plan.reading.replace(source_lang=way.source, target_lang=way.target)
         corpus = Corpus.load([getattr(plan, flag)[place] for place in places], **reading.to_dict())
         if (
@@ -111,16 +156,23 @@ def _open(plan: Plan, flag: str) -> dict[Languages, Corpus]:
                 f"--both_directions needs the languages of {corpus.name}; give --source_lang and "
                 "--target_lang."
             )
-        corpora[way] = corpus
+        corpora.append((way, corpus))
     return corpora
 
 
-def _prepare(plan: Plan, corpus: Corpus, exclude: list[list[Pair]], hold_out: bool) -> Prepared:
+def _drawn(plan: Plan, corpus: Corpus, most: int) -> list[Pair]:
+    seed = plan.training.seed
+    drawn = prepare(corpus, plan.cleaning, hold_out=True, most_held_out=most, seed=seed)
+    return _pairs(drawn.validation)
+
+
+def _prepare(plan: Plan, corpus: Corpus, exclude: list[list[Pair]], most: int) -> Prepared:
     prepared = prepare(
         corpus,
         plan.cleaning,
         exclude=exclude,
-        hold_out=hold_out,
+        hold_out=most > 0,
+        most_held_out=most,
         seed=plan.training.seed,
         judge=plan.filtering.judge(corpus),
         reversible=plan.mixing.both_directions,
@@ -163,12 +215,14 @@ def _tags(vocabulary: Vocabulary | None, targets: Sequence[str | None]) -> dict[
     return tags
 
 
-def _tagged(sets: Sets, tags: dict[str | None, str], both_ways: bool) -> Sets:
-    turned = {Languages(*way[::-1]): _reversed(pairs) for way, pairs in sets.items() if both_ways}
-    return {
-        way: tagged(tags.get(way.target, ""), pairs)
-        for way, pairs in (sets | turned | sets).items()
-    }
+def _turned(tests: Sequence[TestSet]) -> list[TestSet]:
+    """The sets from target to source, in the directions for which none was given."""
+    given = {one.direction for one in tests}
+    return [
+        TestSet(f"{name} reversed", f"{title} reversed", Languages(*way[::-1]), _reversed(pairs))
+        for name, title, way, pairs in tests
+        if way[::-1] not in given
+    ]
 
 
 def _reversed(pairs: Sequence[Pair]) -> list[Pair]:

@@ -1,5 +1,6 @@
 """A quick try of all that a long run would otherwise meet only hours in. It leaves no trace."""
 
+import itertools
 import logging
 
 import tensorflow as tf
@@ -30,8 +31,7 @@ def try_each_shape(model: Transformer, updates: Updates, seed: int, cluster: Clu
     shapes = [updates.rows(epoch, index, strategy.num_replicas_in_sync) for index in indices]
     named = ", ".join("{} x {}".format(*fields[-1].shape) for fields in shapes)
     logger.info(f"Trial: the largest batch, and each other shape ({named}).")
-    before, steps_per_execution = checkpoints.snapshot(model), model.steps_per_execution
-    model.steps_per_execution = 1
+    before, model.call_sizes = checkpoints.snapshot(model), itertools.repeat(1)
     while True:
         try:
             for index in indices:
@@ -41,7 +41,6 @@ def try_each_shape(model: Transformer, updates: Updates, seed: int, cluster: Clu
             if cluster.workers > 1:  # The others would wait for this one.
                 raise
         _halve_device_tokens(model, updates.shapes(strategy.num_replicas_in_sync))
-    model.steps_per_execution = steps_per_execution
     checkpoints.restore(model, before)
     model.take_totals()
 
@@ -62,16 +61,17 @@ def _halve_device_tokens(model: Transformer, shapes: list[tuple[int, int]]) -> N
 
 
 def try_validation_and_export(model: Transformer, chief: Chief, config: TrainingConfig) -> None:
-    """Validates and scores the longest sentences, and exports to a directory that is removed."""
-    logger.info("Trial: validation, scoring and export.")
+    """Validates and scores, and exports to a directory that is removed."""
+    logger.info("Trial: validation, scoring and export." if config.export else "Trial: validation.")
     validator = chief.validator
     validator.model.set_weights(lora.merged_weights(model))
     direction, pairs = next(iter(validator.sets.items()))
-    by_length = sorted(pairs, key=lambda pair: len(pair[0]))
-    # The translator's batches are bounded in tokens, and this many long sentences fill one.
-    pairs = [by_length[len(by_length) // 2], *by_length[-BATCH_SIZE // 4 :]]
-    validator.run_model({direction: pairs}).score()
-    references = [target for _, target in pairs]
+    # Batches are bounded in tokens, and this many of the longest sentences fill one.
+    longest = sorted(pairs, key=lambda pair: len(pair[0]))[-BATCH_SIZE // 4 :]
+    if not validator.is_warm:
+        (validator.warm_up() or validator.run_model({direction: longest})).score()
+    references = [target for _, target in longest]
     scores.score(references, [references], paper_bleu=config.paper_bleu)
-    with files.scratch_directory(chief.run.path) as scratch:
-        interop.export(validator.engine, "saved_model", scratch)
+    if config.export:
+        with files.scratch_directory(chief.run.path) as scratch:
+            interop.export(validator.engine, "saved_model", scratch)

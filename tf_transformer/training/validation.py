@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
+from tf_transformer.decoding.compiling import CannotCompile
 from tf_transformer.engines import bare
 from tf_transformer.engines.engine import Engine
 from tf_transformer.engines.model import ModelEngine
@@ -19,6 +18,7 @@ from tf_transformer.evaluation import scores
 from tf_transformer.model import copies, storage
 from tf_transformer.stored.model_directory import WEIGHTS, Description, Languages
 from tf_transformer.text.pairs import Pair
+from tf_transformer.training import older_runs
 from tf_transformer.training.text import Sets, flattened
 
 logger = logging.getLogger(__name__)
@@ -33,9 +33,18 @@ class Validation(NamedTuple):
     directions: dict[str, float] | None = None  # The BLEU of each, if there are several.
 
     def to_dict(self) -> dict[str, Any]:
-        """As it is stored. Older releases scored with protection, and have no `protect`."""
+        """As it is stored with the model."""
         several = {"directions": self.directions} if self.directions else {}
         return {"bleu": self.bleu, "loss": self.loss, **several, "protect": False}
+
+    def to_metrics(self) -> dict[str, float]:
+        each = {f"bleu_{name}": bleu for name, bleu in (self.directions or {}).items()}
+        return {"bleu": self.bleu, "validation_loss": self.loss, **each}
+
+    @classmethod
+    def from_metrics(cls, record: dict[str, Any]) -> "Validation":
+        each = {name[5:]: bleu for name, bleu in record.items() if name.startswith("bleu_")}
+        return cls(record["bleu"], record["validation_loss"], each)
 
 
 class Outputs(NamedTuple):
@@ -69,11 +78,17 @@ def name_of(direction: Languages) -> str:
 class Validator:
     """Works on a float32 copy on one device, so that it is the same under every strategy.
 
-    With CPU lanes each op has one thread, so as many `threads` then share the sentences.
+    With CPU lanes each op has one thread, so as many `threads` then share the sentences. A run
+    searches the same batches many times, so with `compiles` XLA compiles each shape at once.
     """
 
     def __init__(
-        self, description: Description, sets: Sets, model_directory: Path, threads: int = 1
+        self,
+        description: Description,
+        sets: Sets,
+        model_directory: Path,
+        threads: int = 1,
+        compiles: bool = False,
     ) -> None:
         self.sets, self._description, self._directory = sets, description, model_directory
         model = copies.new_model(description.config, description.subclass)
@@ -81,21 +96,30 @@ class Validator:
         self.engine = ModelEngine(
             model, description.vocabulary, description.decoding, description.languages
         )
+        self.engine.jit_compile = "on" if compiles else "off"
         self.model = self.engine.model
         self.kept: dict[str, Any] = {}  # The steps and scores of the model in the directory.
-        self.threads, self._is_warm = threads, False
+        self.threads, self._compiles, self.is_warm = threads, compiles, False
+        tokens = sum(len(description.vocabulary.encode(source)) for source, _ in flattened(sets))
+        self.searched_tokens = tokens * description.decoding.beam_size
 
-    def warm_up(self) -> None:
-        """Traces the search once, so that this is not mistaken for the cost of every validation."""
-        if not self._is_warm:
-            self._is_warm = True
-            # A GPU compiles for each shape of batch. On a CPU, one graph serves all.
-            pairs = flattened(self.sets) if tf.config.get_visible_devices("GPU") else [("a", "a")]
-            translate_bare(self.engine, pairs)
-            self._log_probabilities(pairs)
+    def warm_up(self) -> Outputs | None:
+        """Traces and compiles, once. XLA has to see every batch, and the outputs are returned."""
+        was_warm, self.is_warm = self.is_warm, True
+        if not was_warm and self._compiles:
+            return self.run_model(self.sets)
+        if not was_warm:
+            translate_bare(self.engine, [("a", "a")])
+            self._log_probabilities([("a", "a")])
+        return None
 
     def translate(self, pairs: Sequence[Pair]) -> list[str]:
-        return self._in_threads(lambda share: translate_bare(self.engine, share), pairs)
+        try:
+            return self._in_threads(lambda share: translate_bare(self.engine, share), pairs)
+        except CannotCompile as error:
+            logger.warning(f"{error.reason} The run's searches go on uncompiled.")
+            self.engine.jit_compile = "off"
+            return self.translate(pairs)
 
     def run_model(self, sets: Sets) -> Outputs:
         """The part of a validation that needs the device."""
@@ -110,7 +134,7 @@ class Validator:
         return Outputs(sets, translations, -sum(score for _, score in scored) / tokens)
 
     def validate(self) -> Validation:
-        return self.run_model(self.sets).score()
+        return (self.warm_up() or self.run_model(self.sets)).score()
 
     def keep_if_best(self, steps: Sequence[int], result: Validation) -> None:
         """Saves the copy, which holds the mean of `steps`, if its `result` is the best yet.
@@ -136,16 +160,11 @@ class Validator:
         self._description = dataclasses.replace(self._description, card=self.engine.card)
         ours = self.engine.description
         is_same = all(getattr(stored, name) == getattr(ours, name) for name in _SETTINGS)
-        if is_same and "protect" in stored.training:
+        if is_same and older_runs.was_scored_bare(stored.training):
             self.kept = stored.training
         elif stored.training:
             self.model.load_weights(self._directory / WEIGHTS)
-            self.warm_up()
-            steps, result = stored.training["steps"], self.validate()
-            if is_same:
-                self.kept = {"steps": steps, **result.to_dict()}
-            else:
-                self.keep_if_best(steps, result)
+            self.keep_if_best(stored.training["steps"], self.validate())
 
     def _log_probabilities(self, pairs: Sequence[Pair]) -> list[float | None]:
         return bare.score(self.engine, pairs)
