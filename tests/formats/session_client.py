@@ -56,8 +56,10 @@ def check_odd_requests(client, usual):
         client.predict(signature, text=[])
         client.predict(signature, text=BLANK)
     client.predict("search", text=[], beam_size=[], n_best=[])
-    client.predict("score", source=[], target=[])
-    client.predict("score", source=BLANK + DAMAGED + HUGE[:1], target=HUGE[:1] + DAMAGED + BLANK)
+    for signature in ("score", "attention"):
+        client.predict(signature, source=[], target=[])
+        odd = BLANK + DAMAGED + HUGE[:1]
+        client.predict(signature, source=odd, target=odd[::-1])
 
     for signature in ("serving_default", "paragraphs"):
         check_mixed(client.predict(signature, text=BLANK + DAMAGED + HUGE + SENTENCES), usual)

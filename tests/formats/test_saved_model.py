@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from commands import ROOT
 from formats.random_models import SENTENCES
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tf_transformer import Translator, UserError, engines
-from tf_transformer.engines.saved_model import allowed_ops
-from tf_transformer.engines.saved_model.writer import MOST_SENTENCES
+from tf_transformer import Corpus, Translator, UserError, backend, engines
+from tf_transformer.engines.saved_model import allowed_ops, blocks
+from tf_transformer.engines.saved_model.writer import MOST_SENTENCES, SENTENCES_AT_ONCE
+from tf_transformer.evaluation.scores import bleu
 from tf_transformer.text.lines import clean
 
 pytestmark = pytest.mark.slow
@@ -23,11 +25,13 @@ def read_proto(directory):
 
 
 def call(engine, signature="serving_default", **inputs):
-    return engine._call(signature, **inputs)
+    tensors = {name: tf.constant(values) for name, values in inputs.items()}
+    outputs = engine._loaded.signatures[signature](**tensors)
+    return {name: value.numpy().tolist() for name, value in outputs.items()}
 
 
 @pytest.mark.release
-def test_it_works_as_the_server_uses_it(source, exported):
+def test_it_works_as_the_server_uses_it(source, exported, loaded):
     client = [sys.executable, Path(__file__).with_name("session_client.py")]
     result = subprocess.run(
         [*client, exported("real", "saved_model").path], capture_output=True, text=True
@@ -37,7 +41,7 @@ def test_it_works_as_the_server_uses_it(source, exported):
     expected = [found[0] for found in model.translate(seen["sources"], model.decoding)]
     assert seen["translations"] == [one.text for one in expected]
     assert seen["scores"] == pytest.approx([one.score for one in expected], abs=1e-4)
-    assert set(seen["warmed_up"]) == {"serving_default", "n_best", "paragraphs", "search", "score"}
+    assert set(seen["warmed_up"]) == set(loaded("real", "saved_model")._loaded.signatures)
 
 
 def test_signatures_keep_the_contract(exported):
@@ -79,6 +83,42 @@ def test_each_weight_is_stored_once(source, exported):
 
 
 @pytest.mark.parametrize("name", ["relative", "post_norm"])
+def test_blocks_replace_the_large_matrices_and_change_no_logit(source, monkeypatch, name):
+    monkeypatch.setattr(blocks, "LEAST_SIZE", 32 * 48)
+    monkeypatch.setattr(blocks, "WIDTH", 16)  # It divides the layers' widths, but not 350 pieces.
+    model, ids = source(name).model, source(name).padded_ids(SENTENCES)
+    ids[0, :3] = 349, 336, 335
+    with backend.forward_pass(layout=blocks.Blocks(model)):
+        traced = tf.function(lambda: model((ids, ids[:, :5])), autograph=False)
+        read = {tuple(variable.shape) for variable in traced.get_concrete_function().variables}
+    np.testing.assert_allclose(traced(), model((ids, ids[:, :5])), atol=1e-4)
+    assert {(3, 32, 16), (2, 48, 16), (22, 32, 16)} <= read
+    assert not {(32, 48), (48, 32)} & read
+    assert ((350, 32) in read) == (not model.config.tie_output)
+
+
+def test_an_export_of_version_0_1_opens(tmp_path):
+    """tests/stored/run-2 is the model that it was made from."""
+    shutil.unpack_archive(ROOT / "tests/stored/saved-model-1.tar.xz", tmp_path, filter="data")
+    export, model = engines.load(tmp_path), engines.load(ROOT / "tests/stored/run-2")
+    texts = ["The dog sees a cat. It runs.", "Hi"]
+    found, expected = (one.translate(texts, model.decoding) for one in (export, model))
+    for [theirs], [ours] in zip(found, expected, strict=True):
+        assert theirs == (clean(ours.text), pytest.approx(ours.score, abs=1e-4), ours.truncated)
+    assert export.score(texts, texts) == pytest.approx(model.score(texts, texts), abs=1e-3)
+    assert export.attention(texts, texts) is None
+
+
+def test_attention_equals_the_models(source, loaded):
+    pairs = SENTENCES, SENTENCES[:0:-1] + ["Hi"]
+    expected = source("post_norm").attention(*pairs)
+    assert expected.max() > 0.1
+    np.testing.assert_allclose(
+        loaded("post_norm", "saved_model").attention(*pairs), expected, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("name", ["relative", "post_norm"])
 def test_it_asks_for_no_xla_no_device_and_no_other_ops(exported, name):
     [graph] = read_proto(exported(name, "saved_model").path).meta_graphs
     functions = graph.graph_def.library.function
@@ -109,6 +149,56 @@ def test_paragraphs_are_translated_sentence_by_sentence(loaded):
     assert found["translation"][:2] == [b"%b %b\n%b" % tuple(each["translation"]), b""]
     assert found["score"][:2] == pytest.approx([sum(each["score"]), 0], abs=1e-4)
     assert found["truncated"] == [any(each["truncated"]), False, True]
+
+
+def test_the_default_signature_loses_no_sentence_and_gives_one_line(source, loaded):
+    model, sentences = source("post_norm"), ["It is raining.", "Dr. Lee stays!", "A title", "Go."]
+    each = [best for [best] in model.translate(sentences, model.decoding)]
+    many = SENTENCES_AT_ONCE - 2  # So that the request takes two searches.
+    rows = {
+        "It is raining. Dr. Lee stays!": [0, 1],
+        "\nA title\r\n \r\nIt is\nraining.\nGo.\n\n": [2, 0, 3],
+        "Go. " * many: [3] * many,
+        "Dr. Lee stays!": [1],
+        " ": [],
+    }
+    found = call(loaded("post_norm", "saved_model"), text=list(rows))
+    for row, places in enumerate(rows.values()):
+        parts = [each[place] for place in places]
+        assert found["translation"][row].decode() == " ".join(clean(one.text) for one in parts)
+        assert found["score"][row] == pytest.approx(sum(one.score for one in parts), rel=1e-4)
+        assert found["truncated"][row] == any(one.truncated for one in parts)
+
+
+def test_lists_of_several_sentences_are_truncated_but_the_engine_takes_them_as_one(source, loaded):
+    model, engine = source("post_norm"), loaded("post_norm", "saved_model")
+    several = ["The dog sees a cat. é 🙂!", "é 🙂! The dog sees a cat."]
+    texts = [*several, *SENTENCES]
+    expected = model.translate(texts, model.decoding.replace(n_best=3))
+    for count in (1, 3):
+        whole = engine.translate(texts, model.decoding.replace(n_best=count))
+        for theirs, ours in zip(whole, expected, strict=True):
+            assert (theirs[0].text, theirs[0].truncated) == (clean(ours[0].text), ours[0].truncated)
+    at_cap = np.array([[one.truncated for one in found] for found in expected])
+    assert not at_cap[: len(several)].all() and not at_cap[len(several) :].all()
+    at_cap[: len(several)] = True
+    assert call(engine, "n_best", text=texts)["truncated"] == at_cap.tolist()
+    found = call(engine, "search", text=texts, beam_size=[3] * len(texts), n_best=[3] * len(texts))
+    assert found["truncated"] == np.pad(at_cap, [(0, 0), (0, 5)]).tolist()
+
+
+@pytest.mark.release
+def test_real_paragraphs_are_served_as_well_as_they_are_translated(source, loaded, real_data):
+    pairs = list(Corpus.load(str(real_data / "tatoeba/test.tsv")))
+    texts, references = (
+        [" ".join(side[start : start + 3]) for start in range(0, len(side), 3)]
+        for side in zip(*pairs, strict=True)
+    )
+    served = call(loaded("real", "saved_model"), text=texts)["translation"]
+    translated = Translator.from_engine(source("real")).translate(texts)
+    scores = bleu([text.decode() for text in served], references), bleu(translated, references)
+    print("BLEU of serving_default and of translate:", scores)
+    assert scores[0] > scores[1] - 2 and scores[1] > 40
 
 
 @pytest.mark.release

@@ -22,7 +22,7 @@ _ARITHMETIC = """
 """
 _ARRAYS = """
     BroadcastTo ConcatV2 Const DenseBincount EnsureShape ExpandDims Fill GatherNd GatherV2 Identity
-    IdentityN MatrixDiagV3 OneHot OnesLike Pack Pad PadV2 RaggedGather RaggedRange
+    IdentityN InvertPermutation MatrixDiagV3 OneHot OnesLike Pack Pad PadV2 RaggedGather RaggedRange
     RaggedTensorToTensor Range Rank Reshape ScatterNd Shape Size Slice Split SplitV Squeeze
     StopGradient StridedSlice TensorScatterUpdate Tile Transpose Unpack Where ZerosLike
 """

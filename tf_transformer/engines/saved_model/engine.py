@@ -1,14 +1,16 @@
-"""Translating with a SavedModel, through the signatures that TF Serving offers."""
+"""Translating with a SavedModel, by the graphs that TF Serving runs."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import tensorflow as tf
 
 from tf_transformer import runtime
 from tf_transformer.backend import text_ops  # noqa: F401  Registers the tokeniser's ops.
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
+from tf_transformer.decoding.beam_search import NEVER
 from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis
 from tf_transformer.engines.saved_model import allowed_ops
 from tf_transformer.errors import UserError
@@ -34,24 +36,34 @@ class SavedModelEngine(Engine):
         self, sentences: Sequence[str], decoding: DecodingConfig
     ) -> list[list[Hypothesis]]:
         self._check(decoding)
-        sentences = self._with_prefix(sentences)
-        if decoding.n_best == 1:
-            best = self._call("serving_default", text=sentences)
-            rows = zip(best["translation"], best["score"], best["truncated"], strict=True)
-            return [[Hypothesis(text.decode(), score, cut)] for text, score, cut in rows]
-        found = self._call("n_best", text=sentences)
-        lists = zip(found["translation"], found["score"], found["truncated"], strict=True)
+        text, count = _strings(self._with_prefix(sentences)), decoding.n_best
+        if hasattr(self._loaded, "translate_whole"):  # The signatures look for sentences in text.
+            found = self._loaded.translate_whole(text, tf.constant(count))
+        else:  # Those of version 0.1 do not.
+            found = self._loaded.signatures["n_best" if count > 1 else "serving_default"](text=text)
+        # `Translator` fills in the marks, or warns of them.
+        fields = (found.get("marked", found["translation"]), found["score"], found["truncated"])
+        rows = [np.column_stack([field.numpy()])[:, :count].tolist() for field in fields]
         return [
             [
-                Hypothesis(texts[rank].decode(), scores[rank], cuts[rank])
-                for rank in range(min(count, decoding.n_best))
+                Hypothesis(text.decode(), score, cut)
+                for text, score, cut in zip(*row, strict=True)
+                if score > NEVER / 2
             ]
-            for (texts, scores, cuts), count in zip(lists, found["count"], strict=True)
+            for row in zip(*rows, strict=True)
         ]
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
-        scores = self._call("score", source=self._with_prefix(sources), target=targets)
-        return scores["log_probability"]
+        return self._of_pairs("score", sources, targets)["log_probability"].numpy().tolist()
+
+    def attention(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray | None:
+        if "attention" not in self._loaded.signatures:
+            return None
+        return self._of_pairs("attention", sources, targets)["attention"].numpy()
+
+    def _of_pairs(self, signature: str, sources: Sequence[str], targets: Sequence[str]) -> dict:
+        source, target = _strings(self._with_prefix(sources)), _strings(targets)
+        return self._loaded.signatures[signature](source=source, target=target)
 
     def _with_prefix(self, sources: Sequence[str]) -> Sequence[str]:
         """The graph adds the prefix that it was exported with, so any other is spelled out."""
@@ -61,13 +73,6 @@ class SavedModelEngine(Engine):
         return [
             s if self.vocabulary.split_tag(s)[0] else f"{prefixes.default} {s}" for s in sources
         ]
-
-    def _call(self, signature: str, **inputs: Sequence[str]) -> dict[str, list]:
-        tensors = {name: tf.constant(list(texts), tf.string) for name, texts in inputs.items()}
-        outputs = self._loaded.signatures[signature](**tensors)
-        if "marked" in outputs:  # `Translator` fills in the marks, or warns of them.
-            outputs["translation"] = outputs.pop("marked")
-        return {name: value.numpy().tolist() for name, value in outputs.items()}
 
     def _check(self, decoding: DecodingConfig) -> None:
         if decoding.samples:
@@ -80,3 +85,7 @@ class SavedModelEngine(Engine):
                     f"This SavedModel has {name}={fixed} built in. For {wanted}, export it again "
                     f"with --{name}={wanted}, or use the model directory."
                 )
+
+
+def _strings(texts: Sequence[str]) -> tf.Tensor:
+    return tf.constant(list(texts), tf.string)

@@ -39,6 +39,12 @@ def clean_lines(text: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_replace(text, r"(\v+)", "\\1\r")
 
 
+def unwrap(lines: tf.Tensor) -> tf.Tensor:
+    """Of the line ends that `clean_lines` kept, keeps only those before a blank line."""
+    lines = tf.strings.regex_replace(lines, r"\v+\r$", "")
+    return tf.strings.regex_replace(lines, r"([^\v])\v\r", r"\1 ")
+
+
 def split(text: tf.Tensor, language: str | None, vocabulary: Vocabulary) -> tf.RaggedTensor:
     """[batch] clean strings to [batch, (sentences)]. A blank string is one blank sentence."""
     for pattern, replacement in splitting_rules(language, vocabulary):

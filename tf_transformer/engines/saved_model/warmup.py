@@ -23,6 +23,7 @@ def write(directory: Path) -> None:
         _log("paragraphs", text=[" ".join(few), few[0]]),
         _log("search", text=few[:2], beam_size=[1, 2], n_best=[1, 2]),
         _log("score", source=few, target=few[::-1]),
+        _log("attention", source=few, target=few[::-1]),
     ]
     with tf.io.TFRecordWriter(str(directory / WARMUP)) as writer:
         for request in requests:
