@@ -3,6 +3,7 @@
 Every contestant is a process of its own, and is timed from text to text with a beam of 4. Trials,
 which are not counted, find each one's best threads and batch size. Then they take turns, and
 a figure is the median. The base shape is t5-small, on sentences of newstest2014.
+A SavedModel runs in a session, as in TF Serving, and `--against` adds another release's.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import dataclasses
 import itertools
 import json
 import os
+import re
 import signal
 import statistics
 import subprocess
@@ -26,6 +28,7 @@ from reporting import ROOT, print_header, print_machine, print_row
 import tf_transformer as tft
 from tf_transformer import interop, runtime
 from tf_transformer.evaluation.scores import bleu
+from tf_transformer.stored import layout
 from tf_transformer.stored.model_directory import Description
 
 BASE = "google-t5/t5-small"
@@ -45,7 +48,7 @@ EXPORTS = {
 
 class Worker(contextlib.AbstractContextManager):
     def __init__(self, kind: str, model: Path | str, **settings: Any) -> None:
-        python = sys.executable if kind == "ours" else ROOT / ".venv-peers/bin/python"
+        python = sys.executable if kind in ("ours", "session") else ROOT / ".venv-peers/bin/python"
         command = [
             python,
             ROOT / "benchmarks/peers/translate.py",
@@ -82,18 +85,56 @@ class Result:
     cold_start: float
 
 
-def make_exports(
-    model: Path, pairs: tft.Corpus, home: Path, names: Sequence[str]
-) -> dict[str, Path]:
-    """Those that are in `home` already are kept."""
-    paths = {name: home / name.replace(" ", "") for name in names}
-    for name in names:
-        if not paths[name].exists():
-            shortlist = pairs if name.endswith("shortlist") else None
-            (format, quantize), fixed = EXPORTS[name], "fixed shapes" in name
-            interop.export(
-                model, format, paths[name], quantize, shortlist=shortlist, fixed_shapes=fixed
+def make_export(model: Path, pairs: tft.Corpus, home: Path, name: str) -> Path:
+    """One that is in `home` already is kept."""
+    if not (path := home / name.replace(" ", "")).exists():
+        shortlist = pairs if name.endswith("shortlist") else None
+        (format, quantize), fixed = EXPORTS[name], "fixed shapes" in name
+        interop.export(model, format, path, quantize, shortlist=shortlist, fixed_shapes=fixed)
+    return path
+
+
+def export_by(release: str, model: Path, original: Path | str, home: Path) -> Path | None:
+    """The SavedModel that a git revision or a checkout makes of `original`, which is `model`.
+
+    `release` may also be a ready export. That gives None if it is of another model.
+    """
+    checkout = Path(release).resolve()
+    if checkout.is_dir() and not (checkout / "tools/export.py").is_file():
+        theirs = layout.read_description(layout.locate(checkout).path, "saved_model")
+        return checkout if theirs.config == Description.read(model).config else None
+    output = home.resolve() / re.sub(r"\W", "-", f"SavedModel-{release}")
+    if not output.exists():
+        with tempfile.TemporaryDirectory() as scratch:
+            if not checkout.is_dir():
+                tar = subprocess.check_output(["git", "archive", release], cwd=ROOT)
+                subprocess.run(
+                    ["tar", "-x"], input=tar, cwd=(checkout := Path(scratch)), check=True
+                )
+            flags = [f"--model={original}", f"--output={output}"]
+            flags += ["--target_lang=de"] if original == BASE else []
+            subprocess.run(
+                [sys.executable, checkout / "tools/export.py", "--format=saved_model", *flags],
+                env=os.environ | {"PYTHONPATH": str(checkout)},
+                stdout=sys.stderr,
+                check=True,
             )
+    return output
+
+
+def contestants(
+    model: Path, original: Path | str, pairs: tft.Corpus, home: Path, options: argparse.Namespace
+) -> dict[str, Path]:
+    """The model and its exports, of which `--only` may choose some."""
+    left_out = "TFLite float32" if original == BASE else "transformers"
+    names = [name for name in (KERAS, *EXPORTS, THIN, "transformers") if name != left_out]
+    paths = {}
+    for name in filter(re.compile(options.only).search, names):
+        export = "CTranslate2 int8" if name == THIN else name
+        paths[name] = make_export(model, pairs, home, export) if export in EXPORTS else model
+        for release in options.against if name == "SavedModel" else ():
+            if path := export_by(release, model, original, home):
+                paths[f"SavedModel of {Path(release).name}"] = path
     return paths
 
 
@@ -101,6 +142,8 @@ def start(name: str, model: Path, stack: contextlib.ExitStack, prefix: str = "")
     """A worker for each of the contestant's ways to use the cores."""
     if name == "transformers":
         return [stack.enter_context(Worker(name, BASE, prefix=prefix))]
+    if name.startswith("SavedModel"):
+        return [stack.enter_context(Worker("session", layout.locate(model).path))]
     if name.endswith("no protection"):
         return [stack.enter_context(Worker("ours", model, protect=False))]
     if not name.startswith("CTranslate2"):
@@ -141,15 +184,15 @@ def race(
     }
 
 
-def base(
-    news: Sequence[tuple[str, str]], count: int, pairs: tft.Corpus, home: Path, rounds: int
-) -> None:
+def base(home: Path, options: argparse.Namespace) -> None:
+    news, count, rounds = list(tft.Corpus.load(options.newstest)), options.sentences, options.rounds
     if not (model := home / "model").exists():
         interop.import_model(BASE, model, target_lang="de")
     vocabulary = Description.read(model).vocabulary
     prefix = f"{vocabulary.prefixes.default} "
     sources, references = zip(*news[:: max(1, len(news) // count)][:count], strict=True)
-    paths = make_exports(model, pairs, home, [name for name in EXPORTS if name != "TFLite float32"])
+    pairs = tft.Corpus.load(options.base_data or ["multi30k"])
+    paths = contestants(model, BASE, pairs, home, options)
 
     def tokens(text: str) -> int:
         return len(vocabulary.encode(text, target=True)) + 1
@@ -158,17 +201,16 @@ def base(
         return sum(map(tokens, result.answer["texts"])) / result.seconds
 
     with contextlib.ExitStack() as stack:
-        contestants = (
-            {KERAS: model} | paths | {THIN: paths["CTranslate2 int8"], "transformers": model}
-        )
-        workers = {name: start(name, path, stack, prefix) for name, path in contestants.items()}
-        one = race(workers, sources[:4], [1], rounds, trial=sources[:1])
+        workers = {name: start(name, path, stack, prefix) for name, path in paths.items()}
+        # In this order, each size of batch is timed after others, as a server meets them.
         many = race(workers, sources, [32], rounds, trial=sources[:16])
-        scored = f"BLEU on {len(sources)}"
-        print_header("t5-small, tokens/s", "1 sentence", "32 sentences", scored)
+        one = race(workers, sources[:4], [1], rounds, trial=sources[:1])
+        columns = ("1 sentence", "32 sentences", f"BLEU on {len(sources)}", "Peak memory, MB")
+        print_header("t5-small, tokens/s", *columns)
         for name in workers:
-            score = bleu(many[name].answer["texts"], references)
-            print_row(name, f"{rate(one[name]):.0f}", f"{rate(many[name]):.0f}", f"{score:.1f}")
+            rates = (f"{rate(results[name]):.0f}" for results in (one, many))
+            score, peak = bleu(many[name].answer["texts"], references), one[name].answer["peak"]
+            print_row(name, *rates, f"{score:.1f}", f"{peak or float('nan'):.0f}")
 
         names = (
             "SavedModel",
@@ -176,21 +218,21 @@ def base(
             "TFLite int8, fixed shapes",
             "CTranslate2 int8",
         )
-        some, lengths = {name: workers[name] for name in names}, (25, 50, 100)
+        some, lengths = {name: workers[name] for name in names if name in workers}, (25, 50, 100)
         chosen = (min(news, key=lambda pair: abs(tokens(pair[1]) - n))[0] for n in lengths)
         growth = [race(some, [source], [1], 1) for source in chosen]
         print_header("t5-small, one sentence, ms a token", *(f"about {n} tokens" for n in lengths))
-        for name in names:
+        for name in some:
             print_row(name, *(f"{1e3 / rate(result[name]):.1f}" for result in growth))
 
 
-def trained(model: Path, data: Path, home: Path, rounds: int) -> None:
-    sources, references = zip(*tft.Corpus.load(str(data / "test.tsv")), strict=True)
-    paths = make_exports(model, tft.Corpus.load(str(data / "train.tsv")), home, list(EXPORTS))
+def trained(home: Path, options: argparse.Namespace) -> None:
+    sources, references = zip(*tft.Corpus.load(str(options.tatoeba / "test.tsv")), strict=True)
+    pairs = tft.Corpus.load(str(options.tatoeba / "train.tsv"))
+    paths = contestants(options.model, options.model, pairs, home, options)
     with contextlib.ExitStack() as stack:
-        contestants = {KERAS: model} | paths | {THIN: paths["CTranslate2 int8"]}
-        workers = {name: start(name, path, stack) for name, path in contestants.items()}
-        results = race(workers, sources, [32, 128], rounds)
+        workers = {name: start(name, path, stack) for name, path in paths.items()}
+        results = race(workers, sources, [32, 128], options.rounds)
     print_header("Shipped model", "Sentences/s", "BLEU", "Peak memory, MB", "Cold start, s")
     for name, (seconds, answer, cold_start) in zip(
         results, map(dataclasses.astuple, results.values()), strict=True
@@ -215,6 +257,13 @@ def main() -> None:
     parser.add_argument("--tatoeba", type=Path, help="a directory with train.tsv and test.tsv")
     parser.add_argument("--model", type=Path, default=ROOT / "saved_models/tatoeba-en-de")
     parser.add_argument("--keep", type=Path, help="a directory in which to keep and reuse exports")
+    parser.add_argument(
+        "--against",
+        action="append",
+        default=[],
+        help="a git revision or a checkout, whose SavedModel then takes part, or such an export",
+    )
+    parser.add_argument("--only", default="", help="a regular expression for the rows to measure")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     if not options.newstest and not options.tatoeba:
@@ -224,11 +273,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         home = options.keep or Path(scratch)
         if options.newstest:
-            news = list(tft.Corpus.load(options.newstest))
-            pairs = tft.Corpus.load(options.base_data or ["multi30k"])
-            base(news, options.sentences, pairs, home / "base", options.rounds)
+            base(home / "base", options)
         if options.tatoeba:
-            trained(options.model, options.tatoeba, home / "trained", options.rounds)
+            trained(home / "trained", options)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,28 @@ def ours(model: str, protect: bool = True, **settings: Any) -> Translate:
     return translate
 
 
+def session(model: str) -> Translate:
+    """A SavedModel's default signature, loaded as TF Serving loads it."""
+    import tensorflow as tf
+    import tensorflow_text  # noqa: F401  The server links these ops.
+
+    server = tf.compat.v1.Session(graph=tf.Graph())
+    with server.graph.as_default():
+        loaded = tf.compat.v1.saved_model.load(server, ["serve"], model)
+    signature = loaded.signature_def["serving_default"]
+    text, outputs = signature.inputs["text"].name, signature.outputs
+
+    def translate(sentences: list[str], batch_size: int) -> list[str]:
+        order, found = sorted(sentences, key=len), {}
+        for start in range(0, len(order), batch_size):
+            texts = order[start : start + batch_size]
+            answer = server.run({name: one.name for name, one in outputs.items()}, {text: texts})
+            found |= zip(texts, answer["translation"], strict=True)
+        return [found[text].decode() for text in sentences]
+
+    return translate
+
+
 def ctranslate2(model: str, prefix: str, use_vmap: bool = False, **settings: Any) -> Translate:
     import ctranslate2
     import sentencepiece
@@ -98,8 +120,8 @@ def device(kind: str) -> str:
 
 def main() -> None:
     kind, model, settings = sys.argv[1:]
-    maker = {"ours": ours, "ctranslate2": ctranslate2, "transformers": transformers}[kind]
-    translate = maker(model, **json.loads(settings))
+    makers = {one.__name__: one for one in (ours, session, ctranslate2, transformers)}
+    translate = makers[kind](model, **json.loads(settings))
     for line in sys.stdin:
         request, start = json.loads(line), time.perf_counter()
         texts = translate(request["sentences"], request["batch_size"])
