@@ -1,14 +1,19 @@
 """What protection gains and costs, beside the bare model.
 
     python benchmarks/protection.py ntrex
-    python benchmarks/protection.py MODEL [everyday | news | speed ...] [--data=DATA] [--validation]
+    python benchmarks/protection.py MODEL [TEST ...] [--data=DATA] [--validation] [--most=N]
 
-`TF_TRANSFORMER_DATA` holds `ntrex/`, `tatoeba/` and `wmt14-sample/`. MODEL is English to German.
+`TF_TRANSFORMER_DATA` holds `ntrex/`, `tatoeba/`, `wmt14-sample/` and `alignment/`.
+MODEL is English to German. `--most` takes an evenly spread sample of so many sentences.
 
 ntrex     how often we change a professional translation that is given as the model's answer
 everyday  BLEU on Tatoeba, or on --data, as it is and as users also send it
 news      BLEU on newstest2014, and how many of its sentences with digits keep them or warn
-speed     CPU time for every tenth sentence of newstest2014
+speed     CPU time for newstest2014
+omissions how many dropped sentences are restored or warned of, on newstest2014 or on --data
+tags      how many tags enclose the right words of a professional translation
+tagged_speed   CPU time for the same sources with their tags and without, one at a time
+messages  what asking again does to the short interface strings of --data
 """
 
 import argparse
@@ -21,6 +26,7 @@ import time
 from pathlib import Path
 
 from reporting import print_header, print_row
+from sacrebleu import sentence_chrf
 
 from tf_transformer import Corpus, TransformerConfig, Translator, Vocabulary
 from tf_transformer.engines.engine import Engine, Hypothesis, Languages
@@ -47,6 +53,30 @@ class Professional(Engine):
 
     def score(self, sources, targets):
         return [-1.0] * len(sources)
+
+
+class Overruled(Engine):
+    """A real engine, but for the sources for which `answer` gives a text."""
+
+    def __init__(self, engine, answer):
+        self.adopt(engine.description)
+        self.engine, self.answer = engine, answer
+
+    def translate(self, sentences, decoding):
+        own = [one for one in sentences if not self.answer(one)]
+        found = iter(self.engine.translate(own, decoding) if own else ())
+        given = map(self.answer, sentences)
+        return [[Hypothesis(text, -1.0, False)] if text else next(found) for text in given]
+
+    def score(self, sources, targets):
+        return self.engine.score(sources, targets)
+
+    def attention(self, sources, targets):
+        return self.engine.attention(sources, targets)
+
+
+def without_tags(text):
+    return re.sub(r"</?\w+>", "", text)
 
 
 def answered(vocabulary, languages, sources, answers):
@@ -154,6 +184,7 @@ def news(translator, pairs):
     sources, references = zip(*pairs, strict=True)
     ways = both_ways(translator, sources)
     print_row("news, BLEU", *(bleu(found, references) for found in ways))
+    print_row("lines with a warning", *(sum(bool(one.warnings) for one in way) for way in ways))
     places = [place for place, source in enumerate(sources) if re.search(r"\d", source)]
     sources, references, *ways = (
         [side[n] for n in places] for side in (sources, references, *ways)
@@ -169,30 +200,95 @@ def news(translator, pairs):
 
 
 def speed(translator, pairs):
-    """The engine's first pass is the bare model's work, so one run has both figures."""
-    sources, passes = [source for source, _ in pairs[::10]], []
-    search = translator.engine.translate_batches
-
-    def timed(*arguments):
-        start, found = time.process_time(), list(search(*arguments))
-        passes.append(time.process_time() - start)
-        return found
-
-    translator.engine.translate_batches = timed
+    """In turns, since a machine's speed drifts. What is loaded once is counted apart."""
+    sources, seconds = [source for source, _ in pairs], [0.0, 0.0]
+    translator.translate(sources[:1], protect=False)
     start = time.process_time()
-    translator.translate(sources)
-    total = time.process_time() - start
-    print_row(f"CPU seconds for {len(sources)} sentences", f"{passes[0]:.1f}", f"{total:.1f}")
-    print_row("of which outside the engine", "", f"{total - sum(passes):.2f}")
+    translator.translate(["It costs $5 to see the <b>old</b> castle."])
+    print_row("CPU seconds for a first sentence", "", f"{time.process_time() - start:.1f}")
+    for first in range(0, len(sources), 100):
+        for protect in (False, True):
+            start = time.process_time()
+            translator.translate(sources[first : first + 100], protect=protect)
+            seconds[protect] += time.process_time() - start
+    print_row(f"CPU seconds for {len(sources)} sentences", *(f"{one:.1f}" for one in seconds))
+
+
+def omissions(translator, pairs):
+    """Two sentences are sent as one, and the answer is the model's translation of just one."""
+    sources = [source for source, _ in pairs if re.fullmatch(r"[^.!?]*[.!?]", source)]
+    found = [best for [best] in translator.hypotheses(sources, split_sentences=False)]
+    warned = sum("leave out" in "".join(one.warnings) for one in found)
+    print_row(f"ordinary sentences with a warning of it, of {len(sources)}", "", warned)
+    for name in ("with its stop", "without its stop"):
+        lines, answers, dropped = [], {}, []
+        for n in range(len(sources) - 1):
+            first = sources[n] if name == "with its stop" else sources[n][:-1]
+            lines.append(f"{first} {sources[n + 1]}")
+            answers[lines[-1]] = found[n + n % 2].text
+            dropped.append(found[n + 1 - n % 2].text)
+        forgetful = Translator.from_engine(Overruled(translator.engine, answers.get))
+        results = [best for [best] in forgetful.hypotheses(lines, split_sentences=False)]
+        is_restored = [
+            len(one.text) > len(answers[line]) + len(lost) / 2
+            for one, line, lost in zip(results, lines, dropped, strict=True)
+        ]
+        is_noticed = [a or bool(b.warnings) for a, b in zip(is_restored, results, strict=True)]
+        print_row(f"the first {name}: restored, of {len(lines)}", 0, sum(is_restored))
+        print_row("restored or warned", 0, sum(is_noticed))
+
+
+def tags(translator, pairs):
+    """The model is taken to have written the professional translation, without its tags."""
+
+    def enclosed(text):
+        found = re.findall(r"(?=<(\w+)>(.*?)</\1>)", text)
+        return collections.Counter((name, *re.findall(r"\w+", words)) for name, words in found)
+
+    right = 0
+    for source, reference in pairs:
+        engine = Overruled(translator.engine, lambda _, text=reference: without_tags(text))
+        [text] = Translator.from_engine(engine).translate([source], split_sentences=False)
+        right += (enclosed(text) & enclosed(reference)).total()
+    total = sum(enclosed(reference).total() for _, reference in pairs)
+    print_row(f"tags around exactly the right words, of {total}", "", right)
+
+
+def tagged_speed(translator, pairs):
+    seconds = [0.0, 0.0]
+    for source, _ in pairs:
+        for side, line in enumerate((without_tags(source), source)):
+            start = time.process_time()
+            translator.translate([line])
+            seconds[side] += time.process_time() - start
+    print_row("CPU seconds without tags, and with them", *(f"{one:.1f}" for one in seconds))
+
+
+def messages(translator, pairs):
+    """A line counts as better or worse if its chrF moves by ten points from the bare model's."""
+    sources, references = zip(*pairs, strict=True)
+    ways = both_ways(translator, sources)
+    texts = ([one.text for one in way] for way in ways)
+    print_row("messages, chrF", *(f"{score(its, [list(references)]).chrf:.2f}" for its in texts))
+    gains = [
+        (sentence_chrf(new.text, [right]).score - sentence_chrf(old.text, [right]).score, new)
+        for old, new, right in zip(*ways, references, strict=True)
+    ]
+    print_row(f"better, of {len(pairs)}", "", sum(gain > 10 for gain, _ in gains))
+    print_row("worse", "", sum(gain < -10 for gain, _ in gains))
+    print_row("worse, with no warning", "", sum(g < -10 and not new.warnings for g, new in gains))
+    print_row("warned", *(sum(bool(one.warnings) for one in way) for way in ways))
 
 
 def main():
-    tests = {"everyday": everyday, "news": news, "speed": speed}
+    tests = [everyday, news, speed, omissions, tags, tagged_speed, messages]
+    tests = {test.__name__: test for test in tests}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("model")
     parser.add_argument("tests", nargs="*")
     parser.add_argument("--data")
     parser.add_argument("--validation", action="store_true", help="Tatoeba's, and newstest2013")
+    parser.add_argument("--most", type=int, default=10**9)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     if arguments.model == "ntrex":
@@ -202,9 +298,14 @@ def main():
     stem = ROOT / "wmt14-sample" / f"newstest{2013 if arguments.validation else 2014}"
     translator = Translator.load(arguments.model, "de")
     print_header(arguments.model, "`--noprotect`", "Protected")
-    for name in arguments.tests or tests:
-        data = arguments.data or tatoeba if name == "everyday" else f"{stem}.en,{stem}.de"
-        tests[name](translator, list(Corpus.load(data)))
+    tagged = ROOT / "alignment" / "tagged.en-de.tsv"
+    for name in arguments.tests or tests.keys() - {"messages"}:
+        if name.startswith("tag"):
+            pairs = [line.split("\t") for line in read_lines(tagged)]
+        else:
+            usual = tatoeba if name == "everyday" else f"{stem}.en,{stem}.de"
+            pairs = list(Corpus.load(arguments.data or usual))
+        tests[name](translator, pairs[:: max(1, len(pairs) // arguments.most)][: arguments.most])
 
 
 if __name__ == "__main__":

@@ -67,3 +67,9 @@ def test_a_language_is_named_or_ruled_out_only_if_that_is_clear(text, language, 
     assert languages.identify(text) == language
     assert languages.rules_out(text, "en-GB") == is_not_english
     assert not languages.rules_out(text, "tlh")  # py3langid has no Klingon.
+
+
+def test_a_sentence_in_another_language_gets_a_warning():
+    french = "Le train ne part pas ce soir à cause de la neige."
+    assert f'"{french}" does not seem to be in a language' in warnings(french, GERMAN)
+    assert not warnings(french, GERMAN, ("en de", "fr de"))

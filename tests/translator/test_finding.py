@@ -35,6 +35,8 @@ SPANS = [
     *["<br/>", '<img src="a.png" alt="a > b">', '<x id="1"/>', "<!-- a. B -->", "{\\an8}", "[12]"],
     *["`make all`", "`` a`b ``", "<code>a.b()</code>", "max_length", "~/a/b.txt", "--dry_run"],
     *["/usr/bin", "C:\\new\\table", "@tom_1", "#news"],
+    *["#café", "#猫", "#100DaysOfCode", "@bob@example.social", "[X24X]", "__count__", "%name%"],
+    *["@:labels.hours", "@:.hoursUnit", "@.lower:password", "@:(a.b)", "@:{'a b'}", "%title"],
     *[
         "%,d",
         "%d%%",
@@ -78,6 +80,12 @@ def test_a_span_is_found_between_letters_that_cling_to_it(span):
         *["www.", "50% off, 100%sure", "$5.50, $25 or $3 million", "2 * 3 * 4", "a < b > c"],
         *["He [the king] left", "R&D; AT&T", "well--maybe", "It&#39;s a caf&eacute;", "d**n"],
         *["5 % der Leute", "eine 5 %ige Lösung", "le % d'eau", "US$5"],
+        *[
+            "It costs $5.",
+            "$7 for one, and $1.50 for the other",
+            "Set it on|off here.",
+            "ls [-a|-b]",
+        ],
     ],
 )
 def test_ordinary_text_is_not_masked(text):
@@ -104,6 +112,7 @@ def test_brackets_around_an_address_go_with_it():
         ("**a *b*** ***c***", "(a (b)) (c)"),
         ("<b>a <i>b</b> c</i>", "(a ·b) c·"),
         ("<li>a<br>b<br>C</li>", "|a·b|C|"),
+        ("I love it #cats #pets", "I love it ·"),
         ("```python", "|"),
         ("00:01.000 --> 00:04.000 align:start", "|"),
         ('[docs]: https://example.com "The docs"', "|"),
@@ -126,6 +135,14 @@ def test_invisible_characters_go(invisible):
 )
 def test_joiners_that_spell_something_stay(text):
     assert without_invisible(f"\u200e{text}") == text
+
+
+def test_a_dollar_sign_marks_an_argument_only_if_there_is_a_first_one():
+    assert (syntax("Move $2 to $1."), syntax("I gave him $2.")) == (["$2", "$1"], [])
+
+
+def test_plural_forms_are_parted_by_their_bars():
+    assert syntax("One car.|Two cars.") == syntax("one car|{0} cars")[:1] == ["|"]
 
 
 def test_a_percent_sign_before_a_number_is_text_where_the_language_puts_it_there():

@@ -54,7 +54,20 @@ def test_a_right_answer_is_not_spoiled(case):
         ("en-ko", "3 to 5 million", ["300만~500만"], ["3만~5만"]),
         ("hi-en", "2 करोड़", ["20 million", "2 crore"], ["2 million"]),
         ("en-sw", "3 million", ["milioni 3"], ["elfu 3"]),
-        ("en-ru", "$2bn", ["2 миллиарда", "2 млрд"], ["20 млрд"]),
+        ("en-ru", "$2bn", ["2 миллиарда долларов", "2 млрд $"], ["20 млрд $", "2 $", "2 млрд"]),
+        ("en-de", "£5,000", ["5 000 Pfund", "5.000 £", "5000 GBP"], ["5 000 Euro", "5 000"]),
+        ("en-de", "£5 or €9", ["9 Euro oder 5 Pfund"], ["5 Euro oder 9 Pfund"]),
+        ("en-de", "$3 million", ["3 Mio. US-Dollar"], ["3 Mio. Euro", "3 Dollar"]),
+        ("en-de", "£3m", ["3 Millionen Pfund", "£3m"], ["3 Pfund", "3000 Pfund"]),
+        ("en-ja", "£500", ["500ポンド"], ["500ユーロ"]),
+        ("en-de", "5kg", ["5 kg", "5 Kilogramm", "5 Kilo"], ["5000 kg", "5 g", "5 km", "5"]),
+        ("en-fr", "10 miles", ["10 miles"], ["10 kilomètres"]),
+        ("en-fr", "8 GB", ["8 Go", "8 GB"], ["8 Mo"]),
+        ("en-de", "40 per cent", ["40 %", "40 Prozent"], ["40 Leute"]),
+        ("en-de", "20 minutes", ["20 Minuten", "20-minütig"], ["20 Stunden"]),
+        ("en-de", "10-13", ["10 bis 13"], ["10 bis 2013"]),
+        ("en-de", "3-1", ["3:1"], ["3-2001"]),
+        ("en-de", "14/06/24", ["14. Juni 2024"], ["14. Juni 2023"]),
         ("de-en", "14.06.2024", ["June 14, 2024", "2024-06-14"], ["July 14, 2024"]),
         ("en-de", "the 1990s, 2017-18", ["die 90er, 2017/2018"], ["die 80er, 2017/18"]),
         ("en-de", "a dog in room 1.", ["ein Hund in Zimmer eins."], ["ein Hund im Zimmer."]),
@@ -174,16 +187,51 @@ def test_a_term_takes_the_place_of_its_own_words_only(handed, expected):
     assert (best.text, len(best.warnings)) == (expected, int("raum" in expected))
 
 
-@pytest.mark.parametrize(
-    ("answer", "is_doubted"), [("Die Treiber sind alt.", False), ("Die Treibers sind alt.", True)]
-)
-def test_a_term_is_handed_over_as_a_plural_and_a_mere_copy_gets_a_warning(answer, is_doubted):
-    def model(source):
-        return {"The Treibers are old.": answer}.get(source, "Die Fahrer sind alt.")
+TERMS = {"driver": "Treiber", "window": "Fenster", "share": "Freigabe", "new": "neu"}
 
-    best = translated("The drivers are old.", model, glossary={"driver": "Treiber"})
-    assert best.text == answer
-    assert ["wrong ending" in warning for warning in best.warnings] == [True] * is_doubted
+
+@pytest.mark.parametrize(
+    ("line", "first", "handed", "is_taken", "warning"),
+    [
+        ("With drivers.", "Mit Fahrern.", "Mit Treibern.", True, None),
+        ("The drivers are old.", "Die Fahrer sind alt.", "Die Treiber sind alt.", True, "ending"),
+        ("She shares a room.", "Sie teilt ein Zimmer.", "Sie Freigabe ein Zimmer.", False, "use"),
+        ("Read the news.", "Lies die Nachrichten.", "Lies die neu.", False, "use"),
+        ("Get Windows 11.", "Hol Windows 11.", "Hol Fenster 11.", False, "use"),
+        ("Windows is slow.", "Windows ist lahm.", "Fenster ist lahm.", False, "use"),
+        ("Go to New York.", "Geh nach New York.", "Geh nach neu York.", False, "use"),
+    ],
+)
+def test_a_word_that_only_resembles_a_term_is_left_alone(line, first, handed, is_taken, warning):
+    best = translated(line, lambda source: first if source == line else handed, glossary=TERMS)
+    assert best.text == (handed if is_taken else first)
+    assert [warning in one for one in best.warnings] == [True] * bool(warning)
+
+
+def test_a_term_gets_no_english_ending():
+    def model(source):
+        return (re.search("ファイル\\w*", source) or ["書類"])[0] + "を削除します。"
+
+    best = translated("Delete the files.", model, "en-ja", glossary={"file": "ファイル"})
+    assert (best.text, best.warnings) == ("ファイルを削除します。", [])
+
+
+@pytest.mark.parametrize(
+    ("code", "right", "wrong"),
+    [
+        ("12345-BLUE", "12345-BLUE", "12345-blau"),
+        ("7GH4K2", "7GH4K2", "7GH4B2"),
+        ("B12", "B12", "Aber12"),
+        ("COVID-19", "Covid 19", "19"),
+    ],
+)
+def test_a_code_is_one_thing(code, right, wrong):
+    line = f"Your order {code} is ready."
+    assert not translated(line, lambda _: f"Auftrag {right} ist da.").warnings
+    [warning] = translated(line, lambda _: f"Auftrag {wrong} ist da.").warnings
+    assert code in warning
+    best = translated(line, lambda s: f"Auftrag {s.split()[2].replace(code, wrong)} ist da.")
+    assert (best.text, best.warnings) == (f"Auftrag {code} ist da.", [])
 
 
 def test_a_term_begins_a_sentence_with_a_capital():

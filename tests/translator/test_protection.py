@@ -8,7 +8,7 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from translator.fake_engine import FakeEngine
+from translator.fake_engine import Attending, FakeEngine
 
 from tf_transformer import Translator, UserError
 from tf_transformer.application.protection import Glossary
@@ -32,18 +32,11 @@ def backwards(source):
     return " ".join(filter(None, known[::-1])) + "." * source.endswith(".")
 
 
-class Dictionary(FakeEngine):
-    """It scores as it translates: a word is likely if the source has its counterpart."""
+class Dictionary(Attending):
+    """It attends as it translates."""
 
-    def __init__(self):
-        super().__init__(backwards)
-
-    def score(self, sources, targets):
-        self._check([*sources, *targets])
-        return [
-            sum(-1 if word in backwards(source) else -9 for word in re.findall(r"\w+", target))
-            for source, target in zip(sources, targets, strict=True)
-        ]
+    def __init__(self, function=backwards):
+        super().__init__(function, lambda one, other: GERMAN.get(one, one).lower() == other)
 
 
 def translated(line, engine=None, **options):
@@ -57,7 +50,7 @@ def translated(line, engine=None, **options):
         ("It costs $1,275.50 at 10:30.", "Es kostet 1.275,50 $ um 10.30 Uhr."),
         ("The 3 dogs came 2nd.", "Die drei Hunde wurden Zweite."),
         ("Order AB-4471 has 10-15 parts.", "Die AB-4471-Bestellung hat 10 bis 15 Teile."),
-        ("%(user)s has {count} of %s.", "Von %s hat %(user)s {count}."),
+        ("%(user)s has {part} of %s.", "Von %s hat %(user)s {part}."),
         (
             'Read <a href="/a">this **book**</a> now.',
             'Lies jetzt <a href="/a">dieses **Buch**</a>.',
@@ -72,7 +65,6 @@ def translated(line, engine=None, **options):
 )
 def test_a_model_that_is_right_is_asked_once_and_left_alone(source, output):
     engine = FakeEngine(lambda _: output)
-    engine.score = None
     best = translated(source, engine, glossary={"kettle": "Wasserkocher"})
     assert (best.text, best.warnings, engine.seen) == (output, [], [source])
 
@@ -88,7 +80,7 @@ def test_a_model_that_is_right_is_asked_once_and_left_alone(source, output):
         ("<b>The dog</b> runs.", "rennt <b>Hund der</b>."),
         ("A [small *dog*](a.md) runs.", "rennt [*Hund* klein](a.md) A."),
         ("<i>{name}</i> sees <u>`ls`</u>.", "<u>`ls`</u> sieht <i>{name}</i>."),
-        ("The dog <i>runs. The</i> cat.", "rennt Hund <i>der. Katze der</i>."),
+        ("The <i>dog. Cat</i> runs.", "<i>Hund der. rennt Katze</i>."),
         ("<p>The dog.</p><p>The cat.</p>", "<p>Hund der.</p><p>Katze der.</p>"),
         ("| The dog | 42 | small cat |", "| Hund der | 42 | Katze klein |"),
         ("> 1. - [x] The dog runs.", "> 1. - [x] rennt Hund der."),
@@ -209,7 +201,6 @@ def test_other_faults_are_repaired(line, model, expected):
         ("The dog sees cats.", "The dog sees cats.", "untranslated"),
         ("The dog sees 41 cats.", "Die 99 Hunde sehen 41 Katzen.", "the source has not: 99"),
         ("The house is old.", "Das Haushaushaushaus ist alt.", "repeats itself"),
-        ("The dog runs through the garden all day.", "Der Hund.", "far shorter"),
     ],
 )
 def test_what_cannot_be_repaired_is_a_warning(line, output, warning, caplog):
@@ -291,7 +282,8 @@ def marked_up(draw):
 @given(marked_up(), st.integers(0, 50), st.sampled_from([24, 256]), st.booleans())
 def test_no_model_can_lose_double_or_cross_a_span(case, seed, max_length, split):
     line, chosen, pairs = case
-    subject = Translator.from_engine(FakeEngine(nonsense(seed), max_length))
+    engine = (FakeEngine, Attending)[seed % 2](nonsense(seed), max_length=max_length)
+    subject = Translator.from_engine(engine)
     for text, *_ in subject.hypotheses([line], split_sentences=split, n_best=2)[0]:
         for span in [*chosen, *(tag for pair in pairs for tag in pair)]:
             assert text.count(span) == 1, (span, text)

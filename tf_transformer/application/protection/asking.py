@@ -4,8 +4,10 @@ That work is a generator that yields a question and is sent the answer. So it re
 model to itself, while `translation.rounds` puts the questions of all sentences into shared batches.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from typing import Any, NamedTuple, TypeVar
+
+from tf_transformer.engines.alignment import Alignment
 
 Result = TypeVar("Result")
 
@@ -17,10 +19,11 @@ class Search(NamedTuple):
     whole_beam: bool = False  # Otherwise there are only as many as the user asked for.
 
 
-class Scores(NamedTuple):
-    """Answered by each target's log-probability, or by None where the model cannot take a pair."""
+class Align(NamedTuple):
+    """Answered by an `Alignment`, or by None if the engine has none for this pair."""
 
-    pairs: Sequence[tuple[str, str]]
+    source: str
+    target: str
 
 
 class Fault(NamedTuple):
@@ -37,6 +40,7 @@ class Output(NamedTuple):
     score: float = 0.0
     truncated: bool = False
     faults: tuple[Fault, ...] = ()
+    alignment: Alignment | None = None  # Of the question and the answer, as the model had them.
 
 
-Asking = Generator[Search | Scores, Any, Result]
+Asking = Generator[Search | Align, Any, Result]

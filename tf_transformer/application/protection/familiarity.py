@@ -36,6 +36,9 @@ class Familiarity:
     def pieces(self, word: str) -> int:
         return len(self.ids(word))
 
+    def reads(self, text: str) -> bool:
+        return self._vocabulary.unknown_id not in self.ids(text)
+
     def in_usual_case(self, text: str, language: str | None) -> str:
         """`text` with each word in the case that the model knows best."""
         return _WORD.sub(lambda word: self._usual(word[1], language) + word[2].lower(), text)

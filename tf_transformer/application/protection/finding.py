@@ -33,6 +33,7 @@ ROLE = re.compile(f"[{MARKS}]")
 _CLINGING = rf"{UNSPACED}\p{{Hangul}}"
 _LETTER = rf"[\w--[{_CLINGING}]]"
 _LABEL, _LOCAL = rf"[{_LETTER}\-]{{1,63}}+", rf"[{_LETTER}.%+\-]"
+_HASHTAG = rf"(?<!\#)\#(?: \d{{0,16}}+ {_LETTER}{{2,}}+ | [[{_CLINGING}]&&\w]++ )"
 _URL_TAIL = rf"""(?:
     (?!\]\(|\*\*) [^\s<>"“”„«»`،؛؟।{MARKS}{_CLINGING}] | (?<=[/=\#_\-])[[{_CLINGING}]&&\w]++
 )"""
@@ -55,7 +56,9 @@ _PRINTF = r"""
 """
 _BRACES = r"\{ (?: [^{}] | \{ (?: [^{}] | \{[^{}]{0,200}+\} ){0,200}+ \} ){0,200}+ \}"
 _PLACEHOLDER = rf"""
-    {messages.PATTERN} | %% | (?<!\d) % [A-Z_][A-Z0-9_]{{1,40}}+ %
+    {messages.PATTERN} | %% | (?<!\d) % (?: [A-Z_][A-Z0-9_]{{1,40}}+ % | [a-z]{{4}}\w{{0,40}}+ %? )
+  | \[X\d{{1,6}}X\] | (?<!\w) __[A-Za-z]\w{{0,63}}?__ (?!\w)
+  | @(?:\.[a-z]{{1,16}}+)?: (?: \([\w.\-]{{1,200}}+\) | {_BRACES} | [\w.\-]{{0,200}}\w )
   | %[A-Za-z] (?:[:/.\-]%[A-Za-z](?![A-Za-z]))++ | {_PRINTF} | (?<!\d) %L?\d\d?(?!\d)
   | [$%\#]? {_BRACES}
   | (?<![A-Za-z\d]) \$ (?: t?\([^()]{{1,200}}+\) | [A-Za-z_][A-Za-z\d_]{{0,63}}+ \$? )
@@ -72,7 +75,7 @@ _CODE = rf"""
   | (?<![{_LETTER}/.:<]) (?: (?:~|\.\.?)/ | /(?=[A-Za-z][\w\-]{{0,63}}+[/.]\w) )
     [{_LETTER}\-./]{{0,200}} [{_LETTER}/]
   | (?<![{_LETTER}\-]) (?: (?:--[a-z]|@[A-Za-z]) [{_LETTER}\-]{{0,63}} {_LETTER}
-                       | \#[A-Za-z]{_LETTER}++ )
+                         (?: @{_LABEL} (?:\.{_LABEL})++ )? | {_HASHTAG} )
   | (?<![{_LETTER}.\-]) [A-Za-z][A-Za-z0-9]{{0,63}}+ (?: _{{1,2}}[A-Za-z0-9]{{1,63}}+ ){{1,16}}+
     (?:\.[a-z]{{1,4}}(?!{_LETTER}))?
 """
@@ -86,13 +89,14 @@ _TAG = r"""
 _ASIDE = rf"""
     <!--.{{0,2000}}?--> | <![A-Z][^<>]{{0,200}}+> | \[\^?\d{{1,4}}\](?!\() | \[\^\w{{1,64}}\]:?
   | \{{\\[^{{}}]{{1,200}}+\}} | \{{%[^{{}}]{{1,200}}+\}} | (?:\\[nrtN])++ | \\[*_`\[\]]
+  | (?<!\S) {_HASHTAG} (?:\ {_HASHTAG}){{1,30}}+ $
   | (?: (?: [\#*0-9]\ufe0f?\u20e3 | [©®™]\ufe0f | [{MARKS}{OWN_MARKS}]
           | [[\p{{Extended_Pictographic}}\p{{Regional_Indicator}}\p{{Emoji_Modifier}}]--[©®™]] )
         [\u200d\ufe0e\ufe0f\U000e0020-\U000e007f]*+ )++
 """
 # A code fence, a subtitle's times and a link's definition take the rest of the line with them.
 _BOUNDARY = r"""
-    \t | (?<![^\ ]) \| | \| (?=\ |$)
+    \t | (?<![^\ ]) \| | \| (?=\ |$) | (?P<bar> (?<!\|) \| (?! \| | [^\[({<]{0,80}?[\])}>] ) )
   | ^\s*+ (?: (?:`{3,}+|~{3,}+) [^`]*+ $ | WEBVTT\b | [\d:.,]{5,16}+ \ -->
             | \[[^\]^]{1,99}+\]:\ \S*[/.\#]\w ) .*+
 """
@@ -114,6 +118,7 @@ _BLOCK = re.compile(
     "p|div|li|[uod]l|d[td]|t[dhr]|t(able|head|body)|h[1-6r]|title|option|button|caption|blockquote"
     "|section|summary"
 )
+_FIRST_ARGUMENT = re.compile(r"\$1(?![.,]?\d)")
 _BRACKETS = {")": "(", "]": "[", "}": "{", ">": "<"}
 ENTITY = regex.compile(_ENTITY)
 
@@ -150,6 +155,10 @@ def mask(line: str, language: str | None = None, only_tabs: bool = False) -> tup
         elif opens:
             waiting = [*waiting[-31:], (name, len(parts) - 1)]
     parts.append(line[done:])
+    for _, place in waiting:  # The "<Enter>" of "Press <Enter> now" opens nothing: it is a word.
+        before, tag, after = parts[place - 1 : place + 2]
+        if isinstance(tag, Tag) and str(before)[-1:] == " " and not str(after)[:1].isalnum():
+            parts[place] = Placeholder(tag.text)
     masked = "".join(part if isinstance(part, str) else part.role for part in parts)
     return masked, [part for part in parts if isinstance(part, Span)]
 
@@ -184,7 +193,9 @@ def _span(match: regex.Match, text: str, language: str | None) -> str | Span:
     begins_a_line = line[end : end + 2].lstrip()[:1].isupper()
     match match.lastgroup:
         case "boundary":
-            return Boundary(text)
+            # Plural forms all end alike, so the bar in "Set it on|off here." divides none.
+            is_inside = match["bar"] and line[-1] in ".!?" and line[start - 1] not in ".!?"
+            return text if is_inside else Boundary(text)
         case "aside":
             return Boundary(text) if begins_a_line and text[-2:].lower() == "\\n" else Aside(text)
         case "address":
@@ -192,8 +203,11 @@ def _span(match: regex.Match, text: str, language: str | None) -> str | Span:
         case "code":
             return Code(text)
         case "placeholder":
-            is_percentage = text[0] == "%" and text[1:].isdigit()  # As Turkish writes it.
-            return text if is_percentage and locales.of(language).sign_first else Placeholder(text)
+            if text[0] == "%" and text[1:].isdigit() and locales.of(language).sign_first:
+                return text  # A percentage, as Turkish writes it.
+            is_money = text[0] == "$" and text[1:].isdigit()  # Arguments are counted from 1.
+            is_money = is_money and not _FIRST_ARGUMENT.search(line, max(0, start - 999), end + 999)
+            return text if is_money else Placeholder(text)
         case "entity":
             meant = html.unescape(text)
             in_a_word = line[start - 1 : start].isalpha() and line[end : end + 1].isalpha()

@@ -108,8 +108,12 @@ class Glossary:
                     if _HANGUL.match(words[-1]):  # What follows is a particle, and stays.
                         worst, end = 0, end - len(words[-1]) + len(entry.words[-1])
                     source = text[start:end]
-                    ending = inflection.ending(language) if worst == 2 else ""
-                    yield start, end, Term(entry.target or source, WORD, source, worst == 2, ending)
+                    is_name = source.istitle() and worst > (not start)
+                    yield (
+                        start,
+                        end,
+                        Term(entry.target or source, WORD, source, worst == 2, is_name),
+                    )
 
 
 def _key(word: str) -> str:

@@ -41,11 +41,6 @@ def is_form_of(word: str, term: str, language: str | None) -> bool:
     return len(term) > 4 and word.startswith(term[:-1]) and len(word) <= len(term) + 2
 
 
-def ending(language: str | None) -> str:
-    """What marks any word as inflected to a model that reads the language, if one ending does."""
-    return "s" if languages.base(language or "en") == "en" else ""
-
-
 @functools.lru_cache(256)
 def _stemmer_name(code: str) -> str | None:
     import langcodes

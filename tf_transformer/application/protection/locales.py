@@ -32,24 +32,25 @@ class Locale:
         import babel
 
         self._base = languages.base(language) if language else ""
-        self._cldr: list[Any] = []
+        self.cldr: list[Any] = []
         for code in (languages.tag(language or "").replace("-", "_"), self._base):
             try:
-                self._cldr.append(babel.Locale.parse(code))
+                self.cldr.append(babel.Locale.parse(code))
                 break
             except (babel.UnknownLocaleError, ValueError):
                 continue
-        self.decimal_sign = self._cldr[0].number_symbols["latn"]["decimal"] if self._cldr else None
-        if not self._cldr:
-            self._base, self._cldr = "en", [babel.Locale("en")]
-        self._cldr += [babel.Locale.parse(_ALSO[self._base])] if self._base in _ALSO else []
-        self.sign_first = self._cldr[0].percent_formats[None].pattern.startswith("%")
+        self.decimal_sign = self.cldr[0].number_symbols["latn"]["decimal"] if self.cldr else None
+        if not self.cldr:
+            self._base, self.cldr = "en", [babel.Locale("en")]
+        self.cldr += [babel.Locale.parse(_ALSO[self._base])] if self._base in _ALSO else []
+        self.sign_first = self.cldr[0].percent_formats[None].pattern.startswith("%")
+        self.has_case = folded(self.cldr[0].currencies.get("EUR", "")).islower()
         self.words_for = functools.lru_cache(4096)(self._words_for)
 
     def format(self, value: Decimal) -> str:
         from babel.numbers import format_decimal
 
-        return format_decimal(value, locale=self._cldr[0], decimal_quantization=False)
+        return format_decimal(value, locale=self.cldr[0], decimal_quantization=False)
 
     def count(self, value: Decimal, text: str) -> int:
         """How often `text` has `value` as a word: a cardinal, an ordinal or a month."""
@@ -91,20 +92,20 @@ class Locale:
     @functools.cached_property
     def late(self) -> regex.Pattern:
         """Matches a word for a time of day after noon."""
-        tables = (table for use in self._cldr[0].day_periods.values() for table in use.values())
+        tables = (table for use in self.cldr[0].day_periods.values() for table in use.values())
         words = {word for one in tables for name, word in one.items() if name.startswith(_LATE)}
         long = {folded(word) for word in words if len(word) > 1}
-        return regex.compile(rf"(?<![a-z])p\.?\s?m\b|{_any_of(long)}")
+        return regex.compile(rf"(?<![a-z])p\.?\s?m\b|{any_of(long)}")
 
     @functools.cached_property
     def minus(self) -> regex.Pattern:
         """Matches the word for a minus sign."""
         signs = (word.removesuffix(one) for word in self._spelled(-1) for one in self._spelled(1))
-        return regex.compile(_any_of({sign.strip() for sign in signs} - {""}))
+        return regex.compile(any_of({sign.strip() for sign in signs} - {""}))
 
     def _words_for(self, value: int) -> regex.Pattern:
         words = self._spelled(value) | {word for word, size in self.scales.items() if size == value}
-        months = (table for use in self._cldr[0].months.values() for table in use.values())
+        months = (table for use in self.cldr[0].months.values() for table in use.values())
         words |= {folded(table[value]).rstrip(".") for table in months if value in table}
         words = {word for word in words if regex.fullmatch(r"\D{2,}|\p{Lo}", word)}
         if value == 1 and self._base == "en":  # Other languages' articles are their words for 1.
@@ -112,7 +113,7 @@ class Locale:
         # "Sixteen" and "sixty" are tried first, so that neither passes for "six".
         longer = (self._spelled(other) for other in (value + 10, value * 10, value * 100))
         others = set().union(*longer) - words if 0 < value < 10 else ()
-        return regex.compile(f"{_any_of(others)}|(?P<it>{_any_of(words)})")
+        return regex.compile(f"{any_of(others)}|(?P<it>{any_of(words)})")
 
     def _spelled(self, value: int) -> set[str]:
         """In every gender and case that CLDR has."""
@@ -141,12 +142,12 @@ class Locale:
     @functools.cached_property
     def _compact(self) -> list[tuple[int, str]]:
         """CLDR's patterns for large numbers, such as "000万" for a million."""
-        widths = (width for one in self._cldr for width in one.compact_decimal_formats.values())
+        widths = (width for one in self.cldr for width in one.compact_decimal_formats.values())
         tables = (table for width in widths for table in width.values())
         return [(int(size), one.pattern) for table in tables for size, one in table.items()]
 
 
-def _any_of(words: Iterable[str]) -> str:
+def any_of(words: Iterable[str]) -> str:
     """A pattern. Scripts without case attach articles and prepositions to the front of a word."""
     longest_first = sorted(words, key=len, reverse=True)
     patterns = (r"(?<!\p{Ll})" * word.islower() + _inflected(word) for word in longest_first)

@@ -1,17 +1,17 @@
-"""Whether a translation has the numbers of its source, in any of the ways that are common.
+"""Whether a translation has the amounts of its source, in any of the ways that are common.
 
-Each number is read as the set of values that it can have. Two numbers match if they share a value.
+Each number is read as the set of values that it can have. Two numbers match if they share a value,
+and do not have different currencies or units.
 """
 
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Iterator
 from decimal import Decimal
 
 import regex
 
-from tf_transformer.application.protection import locales
+from tf_transformer.application.protection import locales, units
 from tf_transformer.application.protection.locales import Locale
 from tf_transformer.stored.model_directory import Languages
 from tf_transformer.text.scripts import folded
@@ -22,10 +22,17 @@ _DIGITS = rf"""
     (?:[.,:'’٫٬．：]\d++)*+ (?: \ ?{_FRACTION} | {_POWER}++ )? | {_FRACTION}
 """
 _NUMBER = regex.compile(rf"(?P<minus>(?<![^\s(])[\-−–]\p{{Sc}}?)?(?P<digits>{_DIGITS})", regex.X)
-# What one stand-in replaces: a number with its sign, a date, or a code such as "AB-4471".
+# Letters and digits that are one name: "AB-4471", "7GH4K2" or "12345-BLUE", but not "5kg".
+CODE = regex.compile(
+    r"""(?<![A-Za-z\d]) (?: (?:[A-Z]{1,16}+-|[A-Za-z]{1,16}+) \d | \d{1,16}+ [A-Z]{1,16}+ \d
+                          | \d{3,16}+ -[A-Z]{1,16}+ (?![a-z]) )
+    [A-Za-z\d]*+ (?:[\-./][A-Z\d]++(?![a-z]))*+ """,
+    regex.X,
+)
+# What one stand-in replaces: a code, a number with its sign, or a date.
 PATTERN = regex.compile(
     rf"""
-    (?<![A-Za-z\d]) (?:[A-Z]{{1,16}}+-|[A-Za-z]{{1,16}}+) \d [A-Za-z\d]*+ (?:[\-./][A-Z\d]++)*+
+    {CODE.pattern}
   | (?:(?<![^\s(])[\-−+])? [\p{{Sc}}\#]? (?:{_DIGITS}) (?:[/\-–](?:{_DIGITS}))*+ [%‰\p{{Sc}}]?
     """,
     regex.X,
@@ -38,6 +45,9 @@ _PM = regex.compile(r"\s?(?<![a-z])p\.?\s?m\b")
 _COUNTS_ONE = regex.compile(r"(?<!\d)1[.\-]?\s?\p{L}|\p{Sc}1")
 _LAST_WORD = regex.compile(r"\w++(?=\p{P}|$)")
 _UP_TO = regex.compile(r"\s?(?:[\-–~〜]|\p{L}{1,5})\s?\p{Sc}?")
+_ABBREVIATED = {"k": 10**3, "m": 10**6, "mn": 10**6, "b": 10**9, "bn": 10**9, "tn": 10**12}
+_BEFORE_A_YEAR = regex.compile(r"(?r)(?:\d{4}|\d\d?[\-/]\d\d?)[\-–/]")  # "2017-18", "14/6/24".
+_SIGN = regex.compile(r"(?r)(?<!\d\s?)(\p{Sc})\s?")
 _REACH = 40  # Characters beside a number in which its scale words are looked for.
 
 
@@ -46,6 +56,10 @@ class _Reading:
     text: str
     values: set[Decimal]
     parts: list["_Reading"]  # Of what may be a time or a date, such as "5.30".
+    unit: str = ""
+
+    def matches(self, other: "_Reading") -> bool:
+        return bool(self.values & other.values) and len({self.unit, other.unit} - {""}) < 2
 
 
 def compare(source: str, translation: str, languages: Languages) -> tuple[list[str], list[str]]:
@@ -89,7 +103,7 @@ def localized(text: str, languages: Languages) -> str:
 def _unmatched(ours: list[_Reading], theirs: list[_Reading]) -> tuple[list[_Reading], ...]:
     left, others = [], list(theirs)
     for one in sorted(ours, key=lambda one: len(one.values)):
-        if partners := [other for other in others if one.values & other.values]:
+        if partners := [other for other in others if one.matches(other)]:
             others.remove(min(partners, key=lambda other: len(other.values)))
         else:
             left.append(one)
@@ -97,18 +111,28 @@ def _unmatched(ours: list[_Reading], theirs: list[_Reading]) -> tuple[list[_Read
 
 
 def _read(text: str, locale: Locale, other: str, others: Locale | None = None) -> list[_Reading]:
-    """With `others`, a minus sign or "p.m." has to show in the `other` text's value or words."""
+    """With `others`, a minus sign, a unit or "p.m." has to show in the `other` text."""
     readings: list[_Reading] = []
     is_late = bool(locale.late.search(folded(text)))
     last_scale, last_end = 1, 0
+    codes = [code.span() for code in CODE.finditer(text)]
     for match in _NUMBER.finditer(text):
         digits, before = match["digits"].translate(_SIGNS), folded(text[last_end : match.start()])
-        after = folded(text[match.end() : match.end() + _REACH])
-        plain = _values(digits, locale)
-        scale, is_sure = _scale(before, after, locale)
+        is_code = any(start <= match.start("digits") < end for start, end in codes)
+        after = "" if is_code else folded(text[match.end() : match.end() + _REACH])
+        plain, sign = _values(digits, locale), _SIGN.match(text, 0, match.start("digits"))
+        scale, is_sure, rest = _scale(before, after, locale, is_money=bool(sign))
         values = {value * scale for value in plain} | (set() if is_sure else plain)
-        values |= _abridged(plain, before, after)
-        number = _Reading(match["digits"], values, _parts(digits, match["digits"], plain))
+        values |= _years(plain, text[: match.start()], digits, after)
+        name, unit = units.of(locale).at_start(sign[1] if sign else rest)
+        shown = f"{name}{match['digits']}" if sign else f"{match['digits']} {name}".strip()
+        # The unit of "7 heures" may rightly go, and scripts without case shorten names freely.
+        is_plain = unit and locale.has_case and (sign or len(name) > 1) and "duration" not in unit
+        if others and others.has_case and is_plain and not units.of(others).is_in(other, unit):
+            readings.append(_Reading(shown, set(), []))
+            continue
+        parts = [_Reading(shown, {part}, [], unit) for part in _parts(digits, plain)]
+        number = _Reading(shown, values, parts, unit)
         if is_late or (":" in digits and not _PM.search(other)):
             _add_afternoon(
                 number, bool(others and _PM.match(after) and not others.late.search(other))
@@ -153,37 +177,35 @@ def _values(digits: str, locale: Locale) -> set[Decimal]:
     return values
 
 
-def _parts(digits: str, text: str, values: set[Decimal]) -> list[_Reading]:
+def _parts(digits: str, values: set[Decimal]) -> list[Decimal]:
     """The numbers in a time, a date, a version or a list. A full hour needs no minutes."""
     if values and not re.fullmatch(r"\d\d?\.\d\d", digits):
         return []
-    groups = re.findall(r"\d+", re.sub(r"[.:]00$", "", digits))
-    return [_Reading(text, {Decimal(group)}, []) for group in groups]
+    return [*map(Decimal, re.findall(r"\d+", re.sub(r"[.:]00$", "", digits)))]
 
 
-def _scale(before: str, after: str, locale: Locale) -> tuple[int, bool]:
-    """The product of the scale words beside a number, and whether they can only be that.
+def _scale(before: str, after: str, locale: Locale, is_money: bool) -> tuple[int, bool, str]:
+    """The product of the scale words beside a number, whether it is sure, and the text after them.
 
     "5 m" may be metres, and "5千米" kilometres.
     """
-    text = "".join(before.split()[-1:]) if locale.scale_first else after.lstrip(" -")
+    if (short := re.match(r"[a-z]+\b", after)) and short[0] in _ABBREVIATED:
+        return _ABBREVIATED[short[0]], is_money or len(short[0]) > 1, after
+    text = after = after.lstrip(" -")
+    if locale.scale_first:
+        text = "".join(before.split()[-1:])
     scale, letters = 1, 0
     while word := locale.scale.match(text):
         scale *= locale.scales[locale.scale_words[word.lastindex - 1]]
         letters += len(word[0]) if word[0].islower() else 3
-        text = text[word.end() :].lstrip()
-    return scale, scale > 1000 and letters > 2
+        text = text[word.end() :].lstrip(". ")
+    is_sure = scale > 1000 and letters > 2
+    return scale, is_sure, text if letters > 2 and not locale.scale_first else after
 
 
-def _abridged(values: set[Decimal], before: str, after: str) -> set[Decimal]:
-    """What else "3bn", "the 1990s" and the 18 of "2017-18" stand for."""
-
-    def others(value: Decimal) -> Iterator[Decimal]:
-        if re.match(r"[kmbt][a-z]?\b", after):
-            yield from (value * 1000**power for power in range(1, 5))
-        if 1900 <= value < 2100 and value % 10 == 0 and after.lstrip("'’-")[:1].isalpha():
-            yield value % 100
-        if value < 100 and before in ("-", "–", "/"):
-            yield from (value + 1900, value + 2000)
-
-    return {other for value in values for other in others(value)}
+def _years(values: set[Decimal], before: str, digits: str, after: str) -> set[Decimal]:
+    """What else "the 1990s" and the 18 of "2017-18" stand for."""
+    if len(digits) == 2 and _BEFORE_A_YEAR.match(before):
+        return {value + century for value in values for century in (1900, 2000)}
+    is_decade = re.fullmatch(r"(19|20)\d0", digits) and after.lstrip("'’-")[:1].isalpha()
+    return {value % 100 for value in values if is_decade}

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 import regex
 
-from tf_transformer.application.protection import numbers
+from tf_transformer.application.protection import coverage, numbers
 from tf_transformer.application.protection.asking import Fault, Output
+from tf_transformer.application.protection.familiarity import Familiarity
 from tf_transformer.application.protection.finding import OWN_MARKS
 from tf_transformer.application.protection.sentence import LETTER, MARK, Sentence
 from tf_transformer.application.protection.spans import Address, Meaning, Number, Syntax, Tag, Term
@@ -21,8 +22,11 @@ WORDS = regex.compile(
 )
 _MARKUP = set("<>{}[]%$*_`~\\")
 _QUOTES = {'"': '["“”„«»]', "'": "['‘’‚]"}
-_REWORDED = 0.25  # The share of the first answer that may change along with a term.
-_COPIED = 0.9  # The share of a source's words from which on an answer is no translation.
+# The share of a source's words from which on an answer is no translation. If the first answer was
+# none, a little change in a later one proves nothing.
+_COPIED, _STILL_COPIED = 0.75, 0.5
+_AS_WELL = 0.5  # The share of the first answer's coverage that a later one has to reach.
+_AS_LONG = 0.7  # The same of its length, for an engine without attention.
 
 
 @dataclasses.dataclass(eq=False)
@@ -37,13 +41,21 @@ class Reading:
     absent: list[str] = dataclasses.field(default_factory=list)  # Syntax that it has no place for.
     doubtful: set[str] = dataclasses.field(default_factory=set)  # Those that may cause `faults`.
     faults: list[Fault] = dataclasses.field(default_factory=list)
+    covers_less: bool = False  # Of the source, than the first answer does.
 
     @property
     def cost(self) -> tuple[int, ...]:
         """An answer that drops a number is no better than one that converts it."""
-        faults = [one for one in (*self.faults, *self.output.faults) if one.kind != "invented"]
-        only_invents = bool(self.faults) and not faults
-        return bool(self.broken), not self.text, len(self.absent), len(faults), only_invents
+        kinds = [fault.kind for fault in (*self.faults, *self.output.faults)]
+        grave = [kind for kind in kinds if kind not in ("invented", "form")]
+        is_useless = bool(self.broken), not self.text
+        return (
+            *is_useless,
+            len(self.absent),
+            self.covers_less,
+            len(grave),
+            bool(kinds) and not grave,
+        )
 
     def doubt(self, marks: list[str], kind: str, details: list[str]) -> None:
         self.doubtful.update(marks)
@@ -51,13 +63,18 @@ class Reading:
 
 
 def read(
-    sentence: Sentence, shown: Mapping[str, str], output: Output, first: Reading | None
+    sentence: Sentence,
+    shown: Mapping[str, str],
+    output: Output,
+    first: Reading | None,
+    familiar: Familiarity,
 ) -> Reading:
     """`first` is the reading of the model's first answer, unless this is that."""
     reading = Reading(output, shown, MARK.sub("", output.text))
     syntax = [mark for mark, span in sentence.spans.items() if isinstance(span, Syntax)]
-    if _is_untranslated(sentence, reading):
-        reading.doubt(syntax, "untranslated", [""])
+    was_copied = first and any(fault.kind == "untranslated" for fault in first.faults)
+    if copied := _copied(sentence, reading, familiar, _STILL_COPIED if was_copied else _COPIED):
+        reading.doubt(syntax, "untranslated", [copied])
     if sentence.spans:
         _find_spans(sentence, reading)
         _check_markup(sentence, reading)
@@ -65,20 +82,41 @@ def read(
         words = (mark for mark in syntax if sentence.spans[mark].role == WORD)
         reading.absent = [mark for mark in words if mark not in reading.text]
         if output.text and LETTER.search(sentence.body) and not LETTER.search(reading.text):
-            reading.doubt(list(sentence.spans), "short", [""])
-    if first and not first.broken and Fault("untranslated") not in first.faults:
-        _check_terms_replace_only_themselves(sentence, reading, first)
+            reading.doubt(list(sentence.spans), "omitted", [sentence.source(shown)])
+    if first and not first.broken and not first.output.faults:
+        _check_covers_as_well(sentence, reading, first)
+    if first:
+        _check_doubtful_terms(sentence, reading, first)
     return reading
 
 
-def _is_untranslated(sentence: Sentence, reading: Reading) -> bool:
-    """A row of names may well stay as it is, so some word has to be without a capital."""
-    words, written = WORDS.findall(MARK.sub(" ", sentence.body)), set(WORDS.findall(reading.text))
-    if len(words) < 2 or sum(word in written for word in words) < _COPIED * len(words):
-        return False
+def _check_covers_as_well(sentence: Sentence, reading: Reading, first: Reading) -> None:
+    """A model that is asked again may get the span right, and drop the words around it."""
+    if reading.output.alignment and first.output.alignment:
+        reading.covers_less = coverage.of(reading.output) < _AS_WELL * coverage.of(first.output)
+    else:
+        old, new = (len(LETTER.findall(_written(sentence, one))) for one in (first, reading))
+        old -= sum(max(0, len(one.source) - len(one.text)) for one in sentence.meanings.values())
+        reading.covers_less = new < _AS_LONG * old
+    if reading.covers_less:
+        reading.doubtful.update(reading.shown)
+
+
+def _copied(sentence: Sentence, reading: Reading, familiar: Familiarity, share: float) -> str:
+    """The source's words, if the answer has this share of them. Names and units may well stay."""
     source, target = sentence.languages
-    is_ordinary = any(word[0].isalpha() and not word[0].isupper() for word in words)
-    return is_ordinary and not (source and source == target)
+    words = [word for word in WORDS.findall(MARK.sub(" ", sentence.body)) if word[0].isalpha()]
+    ordinary = [word for word in words if not word[0].isupper()]
+    if not ordinary and all(familiar.pieces(word.lower()) == 1 for word in words):  # A heading.
+        ordinary = words
+    if len(words) < 2 or (source and source == target) or len("".join(ordinary)) < 3:
+        return ""
+    written = {word[0].lower() + word[1:] for word in WORDS.findall(reading.text)}
+    is_copy = all(
+        sum(word[0].lower() + word[1:] in written for word in some) >= share * len(some)
+        for some in (words, ordinary)
+    )
+    return sentence.source(reading.shown) * is_copy
 
 
 def _find_spans(sentence: Sentence, reading: Reading) -> None:
@@ -89,7 +127,7 @@ def _find_spans(sentence: Sentence, reading: Reading) -> None:
         MARK.findall(sentence.body), key=lambda m: -len(reading.shown.get(m, m * 99))
     ):
         span, word = sentence.spans[mark], reading.shown.get(mark, "")
-        if not span.text or (isinstance(span, Meaning) and word in (span.source, span.handed)):
+        if not span.text or (isinstance(span, Meaning) and word in (span.source, span.text)):
             continue
         forms = [word] if isinstance(span, Meaning) else dict.fromkeys([span.text, word])
         for form in filter(None, forms):
@@ -173,11 +211,16 @@ def _encloses_its_words(source: str, translation: str, opener: str, closer: str)
     return not LETTER.search(ours) or (ours != theirs and bool(WORDS.search(theirs)))
 
 
+def _written(sentence: Sentence, reading: Reading) -> str:
+    """The answer with each number or term in its stand-in's place, and without syntax."""
+    meanings = sentence.meanings
+    return MARK.sub(lambda m: meanings[m[0]].text if m[0] in meanings else " ", reading.text)
+
+
 def _check_meaning(sentence: Sentence, reading: Reading) -> None:
-    """Judges the translation as it would be written, with each span in its stand-in's place."""
     if not (meanings := sentence.meanings):
         return
-    written = MARK.sub(lambda m: meanings[m[0]].text if m[0] in meanings else " ", reading.text)
+    written = _written(sentence, reading)
     for mark, span in meanings.items():
         if mark not in reading.text and not span.is_in(written):
             reading.doubt([mark], "term" if isinstance(span, Term) else "missing", [span.text])
@@ -186,23 +229,29 @@ def _check_meaning(sentence: Sentence, reading: Reading) -> None:
     if counted := {mark: span for mark, span in meanings.items() if isinstance(span, Number)}:
         as_given = {m: s.source if m in counted else s.text for m, s in meanings.items()}
         lost, added = numbers.compare(sentence.source(as_given), written, sentence.languages)
-        marks = [m for m, span in counted.items() if {*numbers.within(span.source)} & {*lost}]
-        reading.doubt(marks, "missing", lost)
-        reading.doubt([] if lost or not added else list(counted), "invented", added)
+        digits = {*numbers.within(" ".join(lost))}
+        marks = [m for m, span in counted.items() if {*numbers.within(span.source)} & digits]
+        if not reading.doubtful & counted.keys() or {*marks} - reading.doubtful:  # Else a code is.
+            reading.doubt(marks, "missing", lost)
+            if added and not lost:
+                reading.doubt(list(counted), "invented", added)
 
 
-def _check_terms_replace_only_themselves(
-    sentence: Sentence, reading: Reading, first: Reading
-) -> None:
-    """A model may copy a term and drop the words around it. Its first answer shows which."""
-    terms = {mark: span for mark, span in sentence.spans.items() if isinstance(span, Term)}
-    if changed := [mark for mark, term in terms.items() if reading.shown[mark] != term.source]:
-        before, after = _trigrams(first.text), _trigrams(reading.text)
-        own = sum(len(terms[mark].source) + 2 for mark in changed)
-        if len(before - after) > own + _REWORDED * len(before):
-            reading.broken.update(changed)
-
-
-def _trigrams(text: str) -> set[str]:
-    words = regex.findall(r"[\p{L}\p{M}]+", text.lower())
-    return {word[n : n + 3] for word in words for n in range(max(1, len(word) - 2))}
+def _check_doubtful_terms(sentence: Sentence, reading: Reading, first: Reading) -> None:
+    """A word that only resembles a term may be a name or a verb. The first answer shows which."""
+    old, new = (WORDS.findall(one.text) for one in (first, reading))
+    for mark, term in sentence.spans.items():
+        if not isinstance(term, Term) or term.text == term.source or mark not in first.doubtful:
+            continue
+        if term.may_be_name and term.source in first.text:
+            reading.broken.add(mark)
+        elif term.is_inflected and reading.shown[mark] == term.text and term.text in reading.text:
+            if not regex.search(
+                rf"(?<!\p{{Cased}}){regex.escape(term.text)}(?!\p{{Cased}})", reading.text
+            ):
+                continue  # The model has inflected it, so it took it for a word that fits.
+            # A mere copy may replace only a noun, as far as capitals tell, and nothing else.
+            if term.text.islower() or any(word.islower() for word in {*old} - {*new}):
+                reading.broken.add(mark)
+            elif term.text.lower() != term.text.upper():
+                reading.doubt([], "form", [term.text])

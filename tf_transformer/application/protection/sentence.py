@@ -8,7 +8,7 @@ from typing import Self
 
 import regex
 
-from tf_transformer.application.protection import numbers
+from tf_transformer.application.protection import locales, numbers, units
 from tf_transformer.application.protection.familiarity import Familiarity, capitalized, upper
 from tf_transformer.application.protection.finding import ENTITY, OWN_MARKS, ROLE, unmask
 from tf_transformer.application.protection.spans import (
@@ -17,6 +17,7 @@ from tf_transformer.application.protection.spans import (
     ForeignWord,
     Meaning,
     Number,
+    Placeholder,
     Span,
     Tag,
     Term,
@@ -88,6 +89,10 @@ class Sentence:
         if not cls.has_words(body, spans):
             return cls(unmask(masked, spans), "", "")
         sentence.body = body if body.isascii() else sentence._mask_foreign_words(body, familiar)
+        for mark, span in sentence.spans.items():
+            if isinstance(span, Placeholder):
+                after = scripts.folded(body.partition(mark)[2][:40]).lstrip()
+                span.has_unit = bool(units.of(locales.of(languages.source)).at_start(after)[1])
         sentence._normalize_case(familiar)
         sentence._find_partners()
         return sentence

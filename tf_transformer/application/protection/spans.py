@@ -9,7 +9,9 @@ import html
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from tf_transformer.application.protection import inflection
+import regex
+
+from tf_transformer.application.protection import inflection, numbers
 from tf_transformer.text.scripts import folded
 from tf_transformer.text.sentences import ASIDE, BREAK, WORD
 
@@ -24,8 +26,9 @@ HOURS = "15 13 14 17 16 18 19 23"
 YEARS = "1980 1990 2003 2015 2013 2010 1995 1985"
 
 _LONGEST_SHOWN = 48  # Characters. A model would spend more on copying than on translating.
-_COUNTS_SOMETHING = re.compile(
-    r"(?i)^%.*[difu]%*$|[df#]}$|count|num|total|amount|size|plural|\bn\b"
+_NUMERIC = re.compile(  # By its type, as in "%d" and "{0:.2f}", or by its name.
+    r"^%(?![a-z]{4})[^%]*[difu](%%)?$|:[^}]*[df]}$|#}$"
+    r"|((?<![A-Za-z])(count|num|number|total|amount|n)|Count|Num|Total)(?![a-z])"
 )
 _ANONYMOUS = re.compile(r"\{(?:[:!].*)?}|%(?![%\d]+$|\d+\$|\(\w.*\)|[\[{]|<.+>\w|#@|\w+%$).*")
 
@@ -79,13 +82,18 @@ class Code(Syntax):
         yield from map(pick, (LETTERS, NAMES, NAMES, COUNTS))
 
 
+@dataclasses.dataclass(eq=False)
 class Placeholder(Syntax):
     """A place that a program fills in, such as `%s` or `{name}`."""
 
+    has_unit: bool = False  # As in "{0} hours".
+
     def forms(self, pick: Pick) -> Iterator[str]:
+        counts = self.has_unit or _NUMERIC.search(self.text)
+        if counts:  # A model bends "{count} files left" to fit, but knows "25 files left".
+            yield pick(COUNTS)
         if len(self.text) <= _LONGEST_SHOWN and self.text.count(" ") < 3:
             yield self.text
-        counts = _COUNTS_SOMETHING.search(self.text)
         yield from map(pick, (COUNTS, COUNTS, NAMES) if counts else (LETTERS, NAMES, NAMES, COUNTS))
 
     @property
@@ -130,11 +138,6 @@ class Meaning(Span):
     def fallback(self) -> str:
         return self.source
 
-    @property
-    def handed(self) -> str:
-        """A form that the model is shown to translate it, and not to copy it as a stand-in."""
-        return self.text
-
     def is_in(self, translation: str) -> bool:
         """Whether the model has written it in a form of its own."""
         return False
@@ -154,25 +157,23 @@ class Number(Meaning):
             yield from map(pick, (COUNTS, NAMES if self.text[0].isalpha() else YEARS, COUNTS))
 
     def is_in(self, translation: str) -> bool:
-        """The letters of a long code have to stay. "G7" and "CO2" may be translated."""
-        if not re.match(r"[A-Za-z].*\d{3}", self.text):
+        """A code has to keep its letters, though another script may translate "G7" or "CO2"."""
+        is_short = len(self.text) < 5 and not regex.search(r"\p{Latin}{4}", translation)
+        if not numbers.CODE.fullmatch(self.text) or is_short:
             return True
-        return re.sub(r"\W", "", self.text) in re.sub(r"\W", "", translation)
+        parts = re.findall(r"[A-Za-z]+|\d+", self.text)
+        return bool(re.search(r"(?i)(?<![a-z\d])" + r"\W?".join(parts), translation))
 
 
 @dataclasses.dataclass(eq=False)
 class Term(Meaning):
     """A glossary's term. The model can inflect the wanted word if it finds it in the source."""
 
-    is_inflected: bool = False  # Then the term as the glossary has it would be the wrong form.
-    ending: str = ""  # It tells the model of the source's form, as the "s" of an English plural.
-
-    @property
-    def handed(self) -> str:
-        return self.source if self.text == self.source else self.text + self.ending
+    is_inflected: bool = False  # Then it may be another word, as the "shares" of "She shares it".
+    may_be_name: bool = False  # It has a capital that the glossary's term has not.
 
     def forms(self, pick: Pick) -> Iterator[str]:
-        yield from dict.fromkeys([self.source, self.handed])
+        yield from dict.fromkeys([self.source, self.text])
         if self.text == self.source:
             yield from map(pick, (LETTERS, NAMES, NAMES))
         elif not self.is_inflected:

@@ -36,9 +36,15 @@ class Direction:
             )
         if source_lang and not is_learned:
             self.faults.append(Fault("direction", f"from {source_lang} into {target or 'that'}"))
+        sources = [source_lang] if source_lang else [one.source for one in learned] or [usual]
+        self._sources = {*map(_base, sources)}
         self._rivals = (
             {*map(_base, offered.values()), _base(usual)} if vocabulary.takes_tags else ()
         )
+
+    def is_foreign(self, text: str) -> bool:
+        """Whether `text` is clearly in no language that the model is known to translate from."""
+        return all(source and languages.rules_out(text, source) for source in self._sources)
 
     def check(self, translation: str) -> list[Fault]:
         """A model may ignore a tag, and write another of its languages."""

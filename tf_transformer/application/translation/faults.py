@@ -14,11 +14,14 @@ _MESSAGES = {
     "this direction.",
     "cut": "a sentence has more than the model's {limit} pieces, so it was translated in parts.",
     "nothing": "the model gave no text for a sentence.",
-    "untranslated": "a sentence came back untranslated.",
+    "untranslated": '"{detail}" came back untranslated.',
     "truncated": "the translation hit its length cap, so it is unfinished or repeats itself. "
     "extra_length raises the cap{positions}; no_repeat_ngram_size stops repeats.",
     "loop": "the translation repeats itself; no_repeat_ngram_size stops repeats.",
-    "short": "the translation is far shorter than its source, so something may be missing.",
+    "omitted": 'the translation seems to leave out "{detail}".',
+    "made up": 'the model hardly looked at the source, so "{detail}" may be made up.',
+    "foreign": '"{detail}" does not seem to be in a language that the model translates from.',
+    "symbols": "the translation differs from its source in {detail}, which may be code.",
     "guessed": "the model found no place for {detail}, so its place is a guess.",
     "order": "the model changed the order of {detail}. They were put back in their order, so they "
     "may be in each other's places; give them names or numbers.",
@@ -30,11 +33,8 @@ _MESSAGES = {
     "unspelled": "the translation is missing a character that the model cannot write.",
     "unscored": "no score, as a side has more than the model's {limit} pieces.",
 }
-_LONGEST_DETAIL = 60
+_LONGEST_DETAIL = 80
 _LOOP = re.compile(r"(?=.{0,3}[^\W\d_])(.{3,40}?)\1\1")
-# Bytes of output for each character of the source, since that is much alike in all scripts.
-_FAR_TOO_SHORT = 0.4
-_FEWEST_CHARACTERS = 24  # Below this, any length can be right.
 
 
 def messages(faults: Iterable[Fault], config: TransformerConfig) -> dict[str, str]:
@@ -45,7 +45,7 @@ def messages(faults: Iterable[Fault], config: TransformerConfig) -> dict[str, st
     positions = f", but the model has learned positions for {config.longest_output} pieces only"
     return {
         kind: _MESSAGES[kind].format(
-            detail=" ".join(its)[:_LONGEST_DETAIL],
+            detail=_shortened((" … " if '"{' in _MESSAGES[kind] else " ").join(its)),
             limit=config.max_length - 1,
             positions=positions if config.longest_output else "",
         )
@@ -53,14 +53,15 @@ def messages(faults: Iterable[Fault], config: TransformerConfig) -> dict[str, st
     }
 
 
-def of_length(source: str, output: str, truncated: bool) -> list[Fault]:
-    """Whether an output says too much or too little."""
+def _shortened(detail: str) -> str:
+    return detail if len(detail) <= _LONGEST_DETAIL else detail[:_LONGEST_DETAIL] + "…"
+
+
+def of_output(source: str, output: str, truncated: bool) -> list[Fault]:
+    """Whether an output is empty, unfinished or goes round in circles."""
     if not output or truncated:
         return [Fault("truncated" if output else "nothing")]
-    if _loops(source, output):
-        return [Fault("loop")]
-    is_short = len(output.encode()) < _FAR_TOO_SHORT * len(source)
-    return [Fault("short")] * (is_short and len(source) >= _FEWEST_CHARACTERS)
+    return [Fault("loop")] * _loops(source, output)
 
 
 def _loops(source: str, output: str) -> bool:

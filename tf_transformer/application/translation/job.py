@@ -6,23 +6,24 @@ import logging
 import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from tf_transformer.application.protection import familiarity, messages, protector
+from tf_transformer.application.protection import coverage, familiarity, messages, protector
 from tf_transformer.application.protection.asking import Asking, Fault, Output, Search
 from tf_transformer.application.protection.glossary import Glossary, Terms
-from tf_transformer.application.protection.sentence import Sentence
-from tf_transformer.application.translation import faults
+from tf_transformer.application.protection.sentence import MARK, Sentence
+from tf_transformer.application.translation import faults, links
 from tf_transformer.application.translation.rounds import in_rounds
 from tf_transformer.application.translation.segments import Line, Segmenter
-from tf_transformer.engines import bare, batches
+from tf_transformer.engines import alignment, bare, batches
 from tf_transformer.engines.batches import BATCH_SIZE
-from tf_transformer.engines.engine import Engine, Hypothesis, Languages
+from tf_transformer.engines.engine import Attended, Engine, Hypothesis, Languages
 from tf_transformer.errors import UserError
 from tf_transformer.text import sentences, unknown
 from tf_transformer.text.lines import LINE_LIMIT, clean
 
 _WARNINGS_OF_A_KIND = 5
+_NAMES = "Anna, Tom: 25."
 # For a source that the model cannot take, or a search in which every score was NaN.
 _NOTHING = Output("", -math.inf, faults=(Fault("nothing"),))
 
@@ -30,24 +31,44 @@ _logger = logging.getLogger("tf_transformer.translator")  # The name by which us
 
 
 class Translation(Hypothesis):
-    """One translation of one line. It unpacks as `text, score, truncated`, and also has `warnings`:
-    what could not be kept, or looks wrong.
+    """One translation of one line. It unpacks as `text, score, truncated`.
+
+    Its `warnings` say what could not be kept, or looks wrong. `sentences` has each sentence of
+    `text` with its own warnings, and then the whole text if some belong to no one sentence.
+    `alignment` is None unless it was asked for.
     """
 
     warnings: list[str]
+    alignment: list[tuple[int, int]] | None
+    sentences: list[tuple[str, list[str]]]
 
     def __new__(
-        cls, text: str, score: float, truncated: bool, warnings: Iterable[str] = ()
+        cls,
+        text: str,
+        score: float,
+        truncated: bool,
+        warnings: Iterable[str] = (),
+        alignment: list[tuple[int, int]] | None = None,
+        sentences: Iterable[tuple[str, list[str]]] = (),
     ) -> "Translation":
         translation = super().__new__(cls, text, score, truncated)
-        translation.warnings = list(warnings)
+        translation.warnings, translation.alignment = list(warnings), alignment
+        translation.sentences = list(sentences)
         return translation
 
     def _asdict(self) -> dict[str, Any]:
-        return super()._asdict() | {"warnings": self.warnings}
+        asked = {} if self.alignment is None else {"alignment": self.alignment}
+        return super()._asdict() | {"warnings": self.warnings} | asked
 
     def _replace(self, **changes: Any) -> "Translation":
-        return Translation(**self._asdict() | changes)
+        return Translation(**(self._asdict() | vars(self) | changes))
+
+
+class _Version(NamedTuple):
+    """One translation of a line, and the source and the translation of each sentence in it."""
+
+    whole: Output
+    parts: list[tuple[str, Output]]
 
 
 class Job:
@@ -55,7 +76,8 @@ class Job:
 
     From call to call it counts lines, for its messages, and moves its random seed on. A `quiet`
     job logs nothing: its warnings are only in the translations. Another job may take this
-    one's `glossary`, so that it is read only once.
+    one's `glossary`, so that it is read only once. With `alignments`, each translation has its
+    (source word, target word) links, as `str.split` counts the words of the line and the text.
     """
 
     def __init__(
@@ -70,6 +92,7 @@ class Job:
         keep_layout: bool = False,
         glossary: Terms | None = None,
         quiet: bool = False,
+        alignments: bool = False,
     ) -> None:
         batches.check_batch_size(batch_size)
         self.decoding = engine.decoding.replace(**decoding_options)
@@ -82,6 +105,9 @@ class Job:
         self._batch_size = batch_size
         self._protect = protect
         self._quiet = quiet
+        self._alignments = alignments
+        if alignments and not self._sample:
+            raise UserError("This model gives no alignments. If it is an export, export it again.")
         self._limit = engine.config.max_length - 1
         self._familiar = familiarity.of(engine.vocabulary)
         direction = Languages(source_lang or engine.languages.source, engine.languages.target)
@@ -101,12 +127,20 @@ class Job:
 
     def translate(self, lines: Iterable[str]) -> list[list[Translation]]:
         """The hypotheses of the text's next lines."""
-        results = []
-        for found in self._translate([self._segment(line) for line in _checked(lines, "lines")]):
-            warnings = [faults.messages(one.faults, self._engine.config) for one in found]
-            self._report(warnings[0])
-            both = zip(found, warnings, strict=True)
-            results.append([Translation(*one[:3], its.values()) for one, its in both])
+        texts = _checked(lines, "lines")
+        segmented = [*map(self._segment, texts)]
+        found = self._translate(segmented)
+        results = [[*map(self._translation, versions)] for versions in found]
+        if self._alignments:
+            for text, line, versions, its in zip(texts, segmented, found, results, strict=True):
+                for version, translation in zip(versions, its, strict=True):
+                    pairs = [(source, output.text) for source, output in version.parts]
+                    whole = text, translation.text
+                    translation.alignment = links.of_line(
+                        whole, pairs, line.direction.tag, self._align
+                    )
+        for best, *_ in found:
+            self._report(faults.messages(best.whole.faults, self._engine.config))
         return results
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float | None]:
@@ -118,16 +152,28 @@ class Job:
                 "each source needs one target."
             )
         pairs = [(clean(source), clean(target)) for source, target in zip(*sides, strict=True)]
-        scores = self._score(pairs)
+        scores = bare.score(self._engine, pairs, self._batch_size)
         for pair, score in zip(pairs, scores, strict=True):
             is_too_long = score is None and max(bare.count_pieces(self._engine, pair)) > self._limit
             self._report(faults.messages([Fault("unscored")] * is_too_long, self._engine.config))
         return scores
 
-    def _translate(self, lines: Sequence[Line]) -> list[list[Output]]:
+    def _translation(self, version: _Version) -> Translation:
+        def warnings(output: Output) -> list[str]:
+            return [*faults.messages(output.faults, self._engine.config).values()]
+
+        warned = [(one.text.strip(), warnings(one)) for _, one in version.parts]
+        if {*version.whole.faults} - {fault for _, one in version.parts for fault in one.faults}:
+            warned.append((version.whole.text, warnings(version.whole)))
+        return Translation(*version.whole[:3], warnings(version.whole), sentences=warned)
+
+    def _translate(self, lines: Sequence[Line]) -> list[list[_Version]]:
         has_beam = self.decoding.beam_size > 1 and not self.decoding.samples
         protected = functools.partial(
-            protector.translate, familiar=self._familiar, has_beam=has_beam
+            protector.translate,
+            familiar=self._familiar,
+            has_beam=has_beam,
+            can_align=lambda: bool(self._sample),
         )
         work = protected if self._protect else _bare
         tasks = [
@@ -136,15 +182,15 @@ class Job:
             for cell in line.cells
             for segment in cell
         ]
-        done = iter(in_rounds(tasks, self._search, self._score))
+        done = iter(in_rounds(tasks, self._search, self._align))
         found = [
             self._combine(line, [next(done) for cell in line.cells for _ in cell]) for line in lines
         ]
         return self._with_branches(lines, found) if any(line.messages for line in lines) else found
 
     def _with_branches(
-        self, lines: Sequence[Line], found: list[list[Output]]
-    ) -> list[list[Output]]:
+        self, lines: Sequence[Line], found: list[list[_Version]]
+    ) -> list[list[_Version]]:
         """An ICU message comes through as a placeholder. Now its branches are translated."""
         branches = [
             self._segment.branch(text, line.direction)
@@ -152,56 +198,77 @@ class Job:
             for message in line.messages
             for text in messages.branches(message)
         ]
-        translated = (best for best, *_ in self._translate(branches))
-        for line, outputs in zip(lines, found, strict=True):
+        translated = (best.whole for best, *_ in self._translate(branches))
+        for line, versions in zip(lines, found, strict=True):
             for message in line.messages:
                 own = [next(translated) for _ in messages.branches(message)]
                 new = messages.filled(message, [one.text for one in own])
-                outputs[:] = (_summed(o.text.replace(message, new, 1), [o, *own]) for o in outputs)
+                for index, (whole, parts) in enumerate(versions):
+                    parts = [(s, o._replace(text=o.text.replace(message, new))) for s, o in parts]
+                    whole = _summed(whole.text.replace(message, new, 1), [whole, *own])
+                    versions[index] = _Version(whole, parts)
         return found
 
-    def _score(self, pairs: Sequence[tuple[str, str]]) -> list[float | None]:
-        return bare.score(self._engine, pairs, self._batch_size)
+    @functools.cached_property
+    def _sample(self) -> alignment.Alignment | None:
+        """The alignment of a pair that is right in many languages, if the engine gives any."""
+        return self._align([(_NAMES, _NAMES)])[0]
+
+    def _align(
+        self, pairs: Sequence[tuple[str, str | Hypothesis]]
+    ) -> list[alignment.Alignment | None]:
+        return alignment.align(self._engine, pairs, self._batch_size)
 
     def _search(self, sources: Sequence[str], whole_beam: bool) -> list[list[Output]]:
         decoding = self.decoding
         if whole_beam:
             decoding = decoding.replace(n_best=decoding.beam_size)
         found = bare.search(self._engine, sources, decoding, self._batch_size, self._seeds)
-        return [
-            [self._output(source, one) for one in its] or [_NOTHING]
-            for source, its in zip(sources, found, strict=True)
-        ]
+        pairs = [(source, one) for source, its in zip(sources, found, strict=True) for one in its]
+        asked = [(s, one if isinstance(one, Attended) else clean(one.text)) for s, one in pairs]
+        aligned = self._align(asked) if self._protect else [None] * len(pairs)
+        outputs = (self._output(*pair, its) for pair, its in zip(pairs, aligned, strict=True))
+        return [[next(outputs) for _ in its] or [_NOTHING] for its in found]
 
-    def _output(self, source: str, found: Hypothesis) -> Output:
+    def _output(
+        self, source: str, found: Hypothesis, aligned: alignment.Alignment | None
+    ) -> Output:
         complete = self._familiar.with_its_capital if self._protect else None
         text, lost, unspelled = unknown.restore(
             self._engine.vocabulary, source, found.text, complete
         )
         text = clean(text)  # Byte fallback lets a model write anything, line breaks too.
-        own = faults.of_length(source, text, found.truncated)
+        own = faults.of_output(source, text, found.truncated)
         own += [Fault("lost", run) for run in lost if text] + [Fault("unspelled")] * bool(unspelled)
-        return Output(text, float(found.score), bool(found.truncated), tuple(own))
+        own += [Fault("made up", text)] * coverage.is_made_up(aligned, lambda: self._sample)
+        return Output(text, float(found.score), bool(found.truncated), tuple(own), aligned)
 
-    def _combine(self, line: Line, parts: Sequence[Sequence[Output]]) -> list[Output]:
+    def _combine(self, line: Line, parts: list[list[Output]]) -> list[_Version]:
         """A line's hypotheses from those of its sentences."""
+        segments = [segment for cell in line.cells for segment in cell]
+        for segment, found in zip(segments, parts, strict=True):
+            own = [Fault("cut")] * segment.was_cut
+            if self._protect and line.direction.is_foreign(MARK.sub("", segment.sentence.body)):
+                own.append(Fault("foreign", segment.text.strip()))
+            found[:] = (one._replace(faults=(*own, *one.faults)) for one in found)
         if self.decoding.samples:
             count = max(map(len, parts), default=1)
             choices = [[found[rank % len(found)] for found in parts] for rank in range(count)]
         else:
             choices = _best_choices(parts, self.decoding.n_best)
-        segments = [segment for cell in line.cells for segment in cell]
-        common = [Fault("cut")] * any(segment.was_cut for segment in segments)
-        if has_words := any(segment.sentence.body for segment in segments):
-            common += line.direction.faults
-        outputs = []
+        has_words = any(segment.sentence.body for segment in segments)
+        versions = []
         for choice in choices:
             texts = (one.text for one in choice)
             cells = [sentences.join([next(texts) for _ in cell]) for cell in line.cells]
             text = "".join(gap + cell for gap, cell in zip(line.gaps, [*cells, ""], strict=True))
             own = line.direction.check(text) if has_words and self._protect else []
-            outputs.append(_summed(text, [Output("", faults=(*own, *common)), *choice]))
-        return outputs
+            own += line.direction.faults * has_words
+            whole = _summed(text, [Output("", faults=tuple(own)), *choice])
+            versions.append(
+                _Version(whole, [*zip((s.text for s in segments), choice, strict=True)])
+            )
+        return versions
 
     def _report(self, warnings: Mapping[str, str]) -> None:
         """Counts a line, and logs its warnings, which are given by their kind."""

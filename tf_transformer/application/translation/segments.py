@@ -37,6 +37,7 @@ class Segment(NamedTuple):
     """A sentence, or a part of an over-long one."""
 
     sentence: Sentence
+    text: str
     was_cut: bool = False
 
 
@@ -164,7 +165,7 @@ class Segmenter:
         for whole in sentences.split(cell, languages.source) if self._split else [cell]:
             own = list(itertools.islice(spans, _count_marks(whole)))
             if sentence := self._fitting(whole, own, languages, self._limit):
-                yield Segment(sentence)
+                yield Segment(sentence, unmask(whole, own))
             else:
                 yield from self._parts(whole, own, languages)
 
@@ -177,12 +178,12 @@ class Segmenter:
             if self._protect and number.start() < middle < number.end():
                 middle = number.start() or number.end()
         if not 0 < middle < len(text):
-            yield Segment(Sentence(unmask(text, own), "", ""), True)
+            yield Segment(Sentence(unmask(text, own), "", ""), unmask(text, own), True)
             return
         count = _count_marks(text[:middle])
         for half, its in ((text[:middle], own[:count]), (text[middle:], own[count:])):
             if sentence := self._fitting(half, its, languages, pieces):
-                yield Segment(sentence, True)
+                yield Segment(sentence, unmask(half, its), True)
             else:
                 yield from self._parts(half, its, languages)
 

@@ -1,0 +1,55 @@
+"""What a translation leaves out or makes up, by the attention that the source's words got."""
+
+import math
+from collections.abc import Callable
+
+import regex
+
+from tf_transformer.application.protection.asking import Fault, Output
+from tf_transformer.text import sentences
+from tf_transformer.text.alignment import Alignment
+
+_STOP = regex.compile(r"[\p{Sentence_Terminal}…][\p{Pe}\p{Pf}\p{Pi}\"']*+ (?=\S)")
+_BESIDE = 3  # Words. Those at the edge of a dropped sentence still get some attention.
+# Of a step's attention, the source's words get about half and its end the rest. Models differ.
+_LOOKED, _OF_THE_USUAL = 0.2, 0.4
+
+
+def of(output: Output) -> float:
+    return output.alignment.coverage if output.alignment else -math.inf
+
+
+def omissions(output: Output) -> list[Fault]:
+    found = output.alignment
+    return [Fault("omitted", found.source[a:b]) for a, b in found.uncovered()] if found else []
+
+
+def is_made_up(found: Alignment | None, sample: Callable[[], Alignment | None]) -> bool:
+    """Whether the model hardly looked at the source, beside a `sample` of a right translation."""
+    if not found or (share := found.weights.sum(1).mean()) > _LOOKED:
+        return False
+    usual = sample()
+    return bool(usual and share < _OF_THE_USUAL * usual.weights.sum(1).mean())
+
+
+def doubtful_stop(source: str, output: Output) -> int:
+    """The end of the stop in `source` that is nearest to the words left out, or 0 if none is."""
+    if not output.alignment:
+        return 0
+    tag = max(0, output.alignment.source.find(source))
+    near = [
+        (len(source[min(stop.end(), end - tag) : max(stop.end(), start - tag)].split()), stop.end())
+        for start, end in output.alignment.uncovered()
+        for stop in _STOP.finditer(source)
+    ]
+    distance, place = min(near, default=(0, 0))
+    return place if distance <= _BESIDE else 0
+
+
+def joined(first: Output, second: Output) -> Output:
+    """Two sentences as one answer, which covers its source as well as the worse of them does."""
+    worse, better = sorted((first, second), key=of)
+    faults = *first.faults, *second.faults, *omissions(better)
+    text = sentences.join([first.text, second.text])
+    truncated = first.truncated or second.truncated
+    return Output(text, first.score + second.score, truncated, faults, worse.alignment)
