@@ -131,7 +131,7 @@ def test_xliff_keeps_its_units_and_translates_a_changed_source_again(capsys):
     changed = unit("b", "Open", f"{draft('OPEN')}<note>Hm</note>")
     expected = xliff(kept, unit("n", "New", draft("NEW")), changed, typed, own)
     assert updated(".xlf", source, earlier, "--strict") == expected
-    assert "2 translated, 3 kept, 1 replaced because the source" in capsys.readouterr().err
+    assert "2 translated, 3 kept, 1 replaced (unit b)" in capsys.readouterr().err
     assert backups() == [earlier]
 
 
@@ -167,7 +167,7 @@ def test_json_keeps_its_values_keys_and_layout(capsys):
     assert "3 translated, 4 kept, 1 kept though the same as the source (key name)" in (
         capsys.readouterr().err
     )
-    assert not backups()
+    assert backups() == [json.dumps(earlier | same, indent=4)]
 
 
 def test_json_lists_are_matched_by_id_or_else_by_place_with_a_warning(capsys):

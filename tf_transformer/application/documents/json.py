@@ -135,11 +135,12 @@ def _combined(old: _Value, new: _Value, rewriter: Rewriter) -> _Value:
             lambda one, other: _combined(one, other, rewriter),
         )
         return old
-    # A name may be the same in both languages, but a sentence that is has not been translated.
-    is_sentence = " " in old.text and (ends_sentence(old.text) or syntax(old.text))
-    if (old.start in ('""', "null") and new.text) or (old.text == new.text and is_sentence):
+    if old.start in ('""', "null") and new.text:
         return dataclasses.replace(new, before=old.before)
-    if old.start in "[{" or new.start in "[{":
+    # A name may be the same in both languages, but a sentence that is has not been translated.
+    is_same = old.text == new.text and " " in old.text and is_prose(old.text)
+    is_untranslated = is_same and (ends_sentence(old.text) or syntax(old.text))
+    if is_untranslated or old.start in "[{" or new.start in "[{":
         rewriter.outcomes[Outcome.REPLACED].append(name)
         return dataclasses.replace(new, before=old.before)
     old.source = new.text

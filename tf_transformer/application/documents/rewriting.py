@@ -40,7 +40,7 @@ class Outcome(enum.Enum):
     TRANSLATED = "translated"
     KEPT = "kept"
     SAME = "kept though the same as the source"
-    REPLACED = "replaced because the source has changed"
+    REPLACED = "replaced"
     NOT_PROSE = "left alone as not prose"
     UNUSABLE = "left untranslated"
     UNFINISHED = "unfinished"
