@@ -34,6 +34,6 @@ def test_a_watcher_sees_a_subclass_that_never_calls_super_and_only_in_its_own_th
 def test_settings_nest_and_end_with_their_block():
     with pytest.raises(KeyError), backend.forward_pass(compile_attention=True):
         with backend.forward_pass(watcher=print):
-            assert backend.current_pass() == (None, True, print)
+            assert backend.current_pass()[:3] == (None, True, print)
         raise KeyError
-    assert backend.current_pass() == (None, False, None)
+    assert backend.current_pass()[:3] == (None, False, None)

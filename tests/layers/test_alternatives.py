@@ -22,6 +22,8 @@ MASKS = {
     "padding": (PADDING, PADDING[:, None].repeat(11, 1)),
     "one row": (PADDING[:, None], PADDING[:, None].repeat(11, 1)),
     "matrix": (ANY, ANY),
+    "one head": (ANY[:, None], ANY),
+    "each head": (ANY[:, None].repeat(3, 1), ANY),
     "segments": (layers.Segments(SEGMENTS, SEGMENTS), SEGMENTS[:, :, None] == SEGMENTS[:, None]),
 }
 

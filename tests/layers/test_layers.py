@@ -59,47 +59,6 @@ def test_embedding_is_scaled_and_adds_interleaved_sinusoids():
     assert_allclose(layer.logits(tf.constant(X)), X @ table.T, atol=1e-5)
 
 
-def copy_weights(ours, theirs):
-    """Both libraries order a sub-layer's weights alike; only the shapes of the heads differ."""
-    parts = {
-        "self_attention": [theirs._self_attention_layer],
-        "self_attention_norm": [theirs._self_attention_layer_norm],
-        "feed_forward": [theirs._feedforward_intermediate_dense, theirs._feedforward_output_dense],
-        "feed_forward_norm": [theirs._feedforward_layer_norm],
-    }
-    if isinstance(ours, layers.DecoderLayer):
-        parts["cross_attention"] = [theirs._cross_attention_layer]
-        parts["cross_attention_norm"] = [theirs._cross_attention_layer_norm]
-    for name, counterparts in parts.items():
-        variables = [variable for layer in counterparts for variable in layer.weights]
-        for value, variable in zip(getattr(ours, name).get_weights(), variables, strict=True):
-            variable.assign(value.reshape(variable.shape))
-
-
-@pytest.mark.parametrize("norm_first", [False, True])
-def test_encoder_and_decoder_layers_equal_keras_nlp(norm_first):
-    import keras_nlp
-
-    settings = {"num_heads": 3, "layer_norm_epsilon": 1e-6}
-    ours = settings | {"d_ff": 20, "norm_first": norm_first}
-    theirs = settings | {"intermediate_dim": 20, "normalize_first": norm_first}
-
-    encoder, peer = (
-        built(layers.EncoderLayer(**ours), X),
-        keras_nlp.layers.TransformerEncoder(**theirs),
-    )
-    peer(X)
-    copy_weights(encoder, peer)
-    assert_allclose(encoder(X, X_MASK)[X_MASK], peer(X, padding_mask=X_MASK)[X_MASK], atol=1e-5)
-
-    decoder = built(layers.DecoderLayer(**ours), X, MEMORY)
-    peer = keras_nlp.layers.TransformerDecoder(**theirs)
-    peer(X, MEMORY)
-    copy_weights(decoder, peer)
-    expected = peer(X, MEMORY, encoder_padding_mask=MEMORY_MASK)
-    assert_allclose(decoder(X, MEMORY, memory_mask=MEMORY_MASK), expected, atol=1e-5)
-
-
 def test_a_decoder_layer_with_a_cache_equals_the_full_pass():
     layer = built(layers.DecoderLayer(3, 20), X, MEMORY)
     first, cache = layer(X[:, :2], MEMORY, cache=layer.self_attention.empty_cache(2))

@@ -1,11 +1,12 @@
 """People's own conversions and exports of the Keras model."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from numpy.testing import assert_allclose
-from small_models import padded_batch, small_model
+from small_models import RELATIVE, padded_batch, small_model
 
 from tf_transformer import backend
 
@@ -38,3 +39,32 @@ def test_full_integer_conversion_keeps_the_logits():
     logits = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
     expected = model(inputs).numpy()
     assert np.abs(logits - expected).mean() < 0.1 * expected.std()
+
+
+def run_tflite(content, inputs):
+    runner = Interpreter(model_content=content).get_signature_runner("serving_default")
+    names = sorted(runner.get_input_details(), key=lambda name: (name != "source_ids", name))
+    [logits] = runner(**dict(zip(names, inputs, strict=True))).values()
+    return logits
+
+
+@pytest.mark.slow
+@pytest.mark.release
+@pytest.mark.parametrize("state", ["fresh", "loaded"])
+def test_keras_exports_work_before_any_call(state, tmp_path):
+    model, (inputs, _) = small_model(), padded_batch()
+    if state == "loaded":
+        model = small_model(dropout=0.1, **RELATIVE)
+        model.compile()
+        model.build_optimizer()
+        model.save(tmp_path / "model.keras")
+        model = keras.saving.load_model(tmp_path / "model.keras")
+    converted = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    model.export(tmp_path / "saved", verbose=False)
+    model.export(tmp_path / "model.tflite", "litert", verbose=False)
+    expected = model(inputs)
+    assert_allclose(
+        tf.saved_model.load(tmp_path / "saved").serve(list(inputs)), expected, atol=1e-5
+    )
+    for content in (converted, (tmp_path / "model.tflite").read_bytes()):
+        assert_allclose(run_tflite(content, inputs), expected, atol=1e-4)

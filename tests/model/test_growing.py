@@ -63,6 +63,22 @@ def test_characters_are_added_and_nothing_else_changes(vocabularies, kind):
         assert graph.decode(ids)[0].numpy().decode().endswith(text)
 
 
+@pytest.mark.parametrize("kind", ["unigram", "bpe", "paired"])
+def test_the_tokenizer_for_datasets_gives_the_ids_of_encode(vocabularies, kind):
+    import keras_nlp
+
+    vocabulary = vocabularies[kind] if kind != "bpe" else Vocabulary.train(OLD, 330)
+    texts = [*OLD[0], "", "Ma\u0308nner  😀", "東京 ５"]
+    dataset = tf.data.Dataset.from_tensor_slices(texts)
+    for target in (False, True):
+        tokenizer = vocabulary.tokenizer(target=target)
+        expected = [vocabulary.encode(text, target=target) for text in texts]
+        assert [ids.numpy().tolist() for ids in dataset.map(tokenizer)] == expected
+        assert next(iter(dataset.batch(9).map(tokenizer))).to_list() == expected
+        assert list(np.asarray(tokenizer(texts[3]))) == expected[3]
+    assert isinstance(tokenizer, keras_nlp.tokenizers.SentencePieceTokenizer) == (kind != "paired")
+
+
 def test_a_piece_that_only_the_table_of_ids_lacks_is_given_an_id(vocabularies):
     whole = vocabularies["paired"]
     [word] = whole.pieces(whole.encode("Hund", target=True)[:1])

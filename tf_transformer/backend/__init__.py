@@ -3,6 +3,7 @@
 The layers use only the names below. The rest is the train step, which begins in `trainer.py`.
 """
 
+from tf_transformer.backend.dense import StorableDense
 from tf_transformer.backend.graphs import Shape, Tensor, compiled
 from tf_transformer.backend.keras_internals import mask_of
 from tf_transformer.backend.passes import WatchableLayer, current_pass, forward_pass
@@ -15,12 +16,14 @@ from tf_transformer.backend.primitives import (
     refuse_unless,
     softmax,
     transpose,
+    value_if_known,
 )
 from tf_transformer.backend.seeds import ReadsPassSeeds
 
 __all__ = [
     "ReadsPassSeeds",
     "Shape",
+    "StorableDense",
     "Tensor",
     "WatchableLayer",
     "compiled",
@@ -35,4 +38,5 @@ __all__ = [
     "refuse_unless",
     "softmax",
     "transpose",
+    "value_if_known",
 ]

@@ -33,6 +33,7 @@ class IdLimits:
     vocab_size: int
     pad_id: int
     positions: int | None = None  # In a sentence.
+    start_id: int = dataclasses.field(default=-1, compare=False)
 
     def count_beyond(self, batch: Batch) -> Tensor:
         ids = (batch.source_ids, batch.decoder_input_ids, batch.target_ids)
@@ -50,6 +51,44 @@ class IdLimits:
         if self.positions:
             message += f" Or a sentence is longer than the {self.positions} positions learned."
         return UserError(message)
+
+
+def as_padded(data: Any, limits: IdLimits) -> Any:
+    """A user's batch without ragged tensors. The batches of `make_dataset` pass untouched."""
+    inputs, target_ids, weights = keras.utils.unpack_x_y_sample_weight(data)
+    if target_ids is None or not isinstance(inputs, tuple | list) or len(inputs) != 2:
+        return data
+    source_ids, read, target_ids = (filled(ids, limits.pad_id) for ids in (*inputs, target_ids))
+    # Rows that are padded on the left and then shifted ask to predict the start from padding.
+    is_start = (read == limits.pad_id) & (target_ids == limits.start_id)
+    target_ids = tf.where(is_start, tf.cast(limits.pad_id, target_ids.dtype), target_ids)
+    return keras.utils.pack_x_y_sample_weight((source_ids, read), target_ids, filled(weights, 0))
+
+
+def filled(rows: Any, filler: int) -> Any:
+    """A ragged tensor with its rows filled up on the right. Anything else is left as it is."""
+    return rows.to_tensor(filler) if isinstance(rows, tf.RaggedTensor) else rows
+
+
+def ragged_like(ids: Any, logits: Tensor) -> Any:
+    """The logits, cut to the rows of `ids` if those are ragged."""
+    is_ragged = isinstance(ids, tf.RaggedTensor)
+    return tf.RaggedTensor.from_tensor(logits, ids.row_lengths()) if is_ragged else logits
+
+
+def find_start(decoder_input_ids: Tensor, limits: IdLimits) -> tuple[Tensor, Tensor]:
+    """For rows that may be padded on the left: their ids, and which places follow that padding.
+
+    The padding may come before or after the start, and T5 starts with the padding id itself. So all
+    of it becomes the start, and only the last place before the first word counts as a token.
+    """
+    is_pad = decoder_input_ids == limits.pad_id
+    is_word = ~is_pad & (decoder_input_ids != limits.start_id)
+    leads = is_pad & (tf.cumsum(tf.cast(is_word, tf.int32), 1) == 0)
+    count = tf.reduce_sum(tf.cast(leads, tf.int32), 1, keepdims=True)
+    first = count - int(limits.start_id == limits.pad_id)
+    is_token = tf.range(tf.shape(decoder_input_ids)[1]) >= first
+    return tf.where(leads, limits.start_id, decoder_input_ids), is_token
 
 
 def token_weights(target_ids: Tensor, pad_id: int, sample_weight: Tensor | None) -> Tensor:
@@ -89,6 +128,8 @@ def iterator_of(data: Any, strategy: tf.distribute.Strategy) -> Any:
     data = keras.tree.lists_to_tuples(keras.utils.pack_x_y_sample_weight(*data))
 
     def loosened(tensor: Tensor) -> Tensor:
+        if isinstance(tensor, tf.RaggedTensor):
+            return tensor
         return tf.compat.v1.placeholder_with_default(tensor, [None] * tensor.shape.rank)
 
     dataset = tf.data.Dataset.from_tensors(data)

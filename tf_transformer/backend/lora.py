@@ -15,10 +15,16 @@ def enable(model: keras.Model, rank: int) -> None:
         weight.trainable = False
     for layer in keras_internals.layers_in(model):
         if isinstance(layer, keras.layers.Dense):
-            with contextlib.ExitStack() as scopes:  # Gives the factors the kernel's path.
-                for name in layer.kernel.path.split("/")[:-2]:
-                    scopes.enter_context(keras.name_scope(name))
+            with name_scope_of(layer):
                 layer.enable_lora(rank)
+
+
+def name_scope_of(dense: keras.layers.Dense) -> contextlib.ExitStack:
+    """Gives weights that are added later the kernel's path."""
+    scopes = contextlib.ExitStack()
+    for name in dense.kernel.path.split("/")[:-2]:
+        scopes.enter_context(keras.name_scope(name))
+    return scopes
 
 
 def layers_with(model: keras.Model) -> list[keras.layers.Layer]:

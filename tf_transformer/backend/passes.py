@@ -74,4 +74,6 @@ class WatchableLayer(keras.layers.Layer):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = functools.partial(super().__call__, *args, **kwargs)
         watcher = current_pass().watcher
-        return call() if watcher is None else watcher(self, call)
+        # A graph that trains is never converted to int8, so it takes the faster softmax.
+        with forward_pass(quantizable=current_pass().quantizable and not kwargs.get("training")):
+            return call() if watcher is None else watcher(self, call)

@@ -6,6 +6,7 @@ in the bytes that reach memory. So most have two kernels, and tests check that t
 
 from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -67,7 +68,7 @@ def softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
     logits = tf.cast(scores, tf.float32)
     if mask is None:
         weights = tf.nn.softmax(logits)
-    elif current_pass().quantizable and current_pass().seeds is None and not is_compiling():
+    elif current_pass().quantizable and not is_compiling():
         weights = _softmax_in_a_small_range(logits, tf.cast(mask, tf.float32))
     else:
         weights = tf.nn.softmax(logits + (1 - tf.cast(mask, tf.float32)) * _FORBIDDEN)
@@ -94,10 +95,17 @@ def cross_entropy(logits: Tensor, ids: Tensor, smoothing: float) -> Tensor:
 
 def refuse_unless(condition: Tensor, message: str, value: Tensor) -> Tensor:
     """`value`, after a check that holds in a graph too. XLA and TFLite leave such checks out."""
-    if (known := tf.get_static_value(condition)) is not None and not known:
-        raise UserError(message)
+    if (known := value_if_known(condition)) is not None:
+        if not known:
+            raise UserError(message)
+        return value
     with tf.control_dependencies([tf.debugging.Assert(condition, [message])]):
         return tf.identity(value)
+
+
+def value_if_known(tensor: Tensor) -> Any:
+    """The value of a constant, or of any tensor outside a graph, in NumPy. Otherwise None."""
+    return tf.get_static_value(tensor)
 
 
 def look_up(table: Tensor, ids: Tensor) -> Tensor:

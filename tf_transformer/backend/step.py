@@ -14,7 +14,7 @@ import keras
 import tensorflow as tf
 
 from tf_transformer.backend import Tensor, devices, graphs, keras_internals, optimizers
-from tf_transformer.backend.batches import Batch, IdLimits, divide, token_weights
+from tf_transformer.backend.batches import Batch, IdLimits, as_padded, divide, token_weights
 from tf_transformer.backend.passes import forward_pass
 from tf_transformer.backend.seeds import PassSeeds
 from tf_transformer.backend.xla_kernels import stored
@@ -65,6 +65,7 @@ class Model(keras_internals.Model):
 
 def take(model: Model, data: Any, *, training: bool) -> Tensor:
     """Runs one replica's part of an update or of `evaluate`, and returns its loss per token."""
+    data = as_padded(data, model.id_limits)
     whole = functools.partial(_step, model, training)
     return graphs.compiled(whole)(data) if _programs(model) == 1 else whole(data)
 

@@ -75,6 +75,12 @@ class TransformerConfig(Settings):
         minimum=0,
         below=1,
     )
+    attention_dropout: float = setting(
+        0.0, "The dropout rate on the attention weights.", minimum=0, below=1
+    )
+    activation_dropout: float = setting(
+        0.0, "The dropout rate inside the feed-forward networks.", minimum=0, below=1
+    )
     norm_first: bool = setting(False, "Normalise before each sub-layer (pre-norm), not after.")
     norm: str = setting(
         "layer",
@@ -134,7 +140,8 @@ class TransformerConfig(Settings):
     @property
     def architecture(self) -> dict[str, Any]:
         """The settings that trained weights are bound to."""
-        free = ("dropout",) if self.positions == "learned" else ("dropout", "max_length")
+        free = ["dropout", "attention_dropout", "activation_dropout"]
+        free += [] if self.positions == "learned" else ["max_length"]
         return {name: value for name, value in self.to_dict().items() if name not in free}
 
     @property

@@ -56,8 +56,9 @@ class ModelEngine(Engine):
 
     @classmethod
     def load(cls, directory: Path, options: EngineConfig) -> Self:
-        model, stored = storage.load_model(directory)
-        if options.precision in ("bfloat16", "float16"):
+        in_half = options.precision in ("bfloat16", "float16")
+        model, stored = storage.load_model(directory, may_be_quantized=not in_half)
+        if in_half:
             model = _in_half_precision(model, stored, options.precision)
         settings = stored.vocabulary, stored.decoding, stored.languages
         engine = cls(model, *settings, jit_compile=options.jit_compile)

@@ -45,4 +45,4 @@ def open_model(model: files.PathLike, target_lang: str | None = None) -> Any:
     """The `Transformer` of a run, a checkpoint, a model directory or a Hub id."""
     from tf_transformer.model import storage
 
-    return storage.load_model(model_directory(model, target_lang))[0]
+    return storage.load_model(model_directory(model, target_lang), may_be_quantized=True)[0]

@@ -14,7 +14,7 @@ Section 3 of the paper, in its order:
 
 `model/transformer.py` stacks them as in Figure 1. Other kinds of attention are in `variants/`.
 
-In a mask, True means "may attend". A layer that is given no mask follows Keras' `mask_zero`.
+In a mask, True means "may attend". Layers also hide what Keras' `mask_zero` marks as padding.
 """
 
 from tf_transformer.layers.attention import KeyValue, MultiHeadAttention

@@ -1,5 +1,6 @@
 """Scaled dot-product attention and multi-head attention (section 3.2)."""
 
+import functools
 from typing import Any, NamedTuple
 
 import keras
@@ -8,9 +9,10 @@ from keras import ops
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers import variants
-from tf_transformer.layers.basic import Dense
-from tf_transformer.layers.masks import Mask
+from tf_transformer.layers.basic import Dense, Dropout
+from tf_transformer.layers.masks import Mask, without_padding
 from tf_transformer.layers.variants import Operands, Product, scoring
+from tf_transformer.layers.variants.dropout import drop_weights
 from tf_transformer.layers.variants.rotary import rotate_query_and_key
 
 
@@ -24,7 +26,7 @@ def attend(
     query: Tensor,  # [batch, heads, queries, d_k]
     key: Tensor,  # [batch, heads, keys, d_k]
     value: Tensor,  # [batch, heads, keys, d_v]
-    mask: Tensor | None = None,  # [batch, 1, queries, keys]
+    mask: Tensor | None = None,  # [batch, 1 or heads, queries, keys]
     score: Product = scaled_dot_product,
     weighted_sum: Product = ops.matmul,
 ) -> Tensor:
@@ -59,7 +61,7 @@ class MultiHeadAttention(backend.WatchableLayer):
     The other arguments choose from `variants/`. `attention` is "scaled_dot_product",
     "dot_product" or "additive". With a `window` of r, a position attends only to those at most r
     away. With fewer `num_kv_heads`, groups of heads share their keys and values. `rotary` rotates
-    queries and keys by their positions.
+    queries and keys by their positions. `dropout` is the rate on the attention weights.
 
     With `jit_compile`, XLA compiles Equation 1 once for each shape. Whether that pays depends on
     the machine, so the setting is not saved.
@@ -77,6 +79,7 @@ class MultiHeadAttention(backend.WatchableLayer):
         num_kv_heads: int | None = None,
         use_bias: bool = True,
         rotary: bool = False,
+        dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -90,6 +93,7 @@ class MultiHeadAttention(backend.WatchableLayer):
         self.use_bias = use_bias
         self.rotary = rotary
         self.supports_masking = True
+        self.weights_dropout = Dropout.unless_zero(dropout, self.dtype_policy)
         if attention not in scoring.KINDS:
             raise ValueError(f"attention must be one of {scoring.KINDS}, not {attention!r}.")
         if rotary and attention == "additive":
@@ -161,21 +165,26 @@ class MultiHeadAttention(backend.WatchableLayer):
         return_attention_scores: bool = False,
         positions: Tensor | None = None,
         relative_bias: Tensor | None = None,
+        query_mask: Tensor | None = None,
+        value_mask: Tensor | None = None,
+        key_mask: Tensor | None = None,
+        training: bool | None = None,
     ) -> Any:
         """Lets `query` [batch, queries, width] attend to `value`, or by default to itself.
 
         `value` is [batch, keys, any width] or the result of `project`. `attention_mask` is
-        [batch, keys], [batch, queries, keys] or `Segments`. A `cache` holds earlier positions,
-        which come first among the keys. `positions` [queries] are for `rotary`, and by default
-        continue from the cache. `relative_bias` is the result of `RelativePositions.by_offset`.
+        [batch, keys], [batch, queries, keys], [batch, heads, queries, keys] or `Segments`. Keys
+        that Keras' masks mark as padding are hidden too, unless there is a `cache`. That holds
+        earlier positions, which come first among the keys. `positions` [queries] are for `rotary`,
+        and by default continue from the cache. `relative_bias` comes from `RelativePositions`.
 
         Returns the output. With a cache, the new positions' `KeyValue` follows, for the caller to
         append. With `return_attention_scores`, the weights [batch, heads, queries, keys] come last.
         """
         self._check_self_attention(value, key, relative_bias)
-        value = query if value is None else value
-        if attention_mask is None and cache is None:
-            attention_mask = backend.mask_of(value)
+        value, value_mask = (query, query_mask) if value is None else (value, value_mask)
+        padding = None if cache is not None else _padding((value, value_mask), (key, key_mask))
+        attention_mask = without_padding(attention_mask, padding)
 
         query = self._split_heads(self.query_dense(query), self.d_k)
         projected = value if isinstance(value, KeyValue) else self.project(value, key)
@@ -194,6 +203,8 @@ class MultiHeadAttention(backend.WatchableLayer):
             attention_mask, use_causal_mask, cache, self.num_kv_heads, self.window, relative_bias
         )
         operands = variants.apply(plain, options)  # For the paper's model, this only adds the mask.
+        if self.weights_dropout:
+            operands = drop_weights(operands, self.weights_dropout)
         if self.jit_compile or backend.current_pass().compile_attention:
             heads = _compiled_attend(*operands)
         else:
@@ -205,7 +216,9 @@ class MultiHeadAttention(backend.WatchableLayer):
             results.append(projected)
         if return_attention_scores:
             full = variants.apply(plain, options, in_blocks=False)
-            results.append(backend.softmax(full.score(full.query, full.key), full.mask))
+            weights = backend.softmax(full.score(full.query, full.key), full.mask)
+            allowed = 1 if full.mask is None else ops.cast(full.mask, weights.dtype)
+            results.append(weights * allowed)  # As in Keras, a query that may see nothing gives 0.
         return results[0] if len(results) == 1 else tuple(results)
 
     def _split_heads(self, x: Tensor, depth: int) -> Tensor:
@@ -230,4 +243,12 @@ class MultiHeadAttention(backend.WatchableLayer):
     def get_config(self) -> dict[str, Any]:
         names: tuple[str, ...] = ("num_heads", "key_dim", "value_dim", "attention", "window")
         names += ("num_kv_heads", "use_bias", "rotary")
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        dropout = {"dropout": self.weights_dropout.rate} if self.weights_dropout else {}
+        return super().get_config() | {name: getattr(self, name) for name in names} | dropout
+
+
+def _padding(*inputs: tuple[Any, Any]) -> Tensor | None:
+    """Keras' masks of these inputs as one. Each is given beside its input, or attached to it."""
+    masks = (backend.mask_of(x) if mask is None else mask for x, mask in inputs if ops.is_tensor(x))
+    found = [mask for mask in masks if mask is not None]
+    return functools.reduce(ops.logical_and, found) if found else None

@@ -1,6 +1,7 @@
-"""Keras' Dense, normalisations and Dropout, with faster kernels."""
+"""Keras' Dense, normalisations and Dropout, with faster kernels, and a way to set Keras' mask."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -9,21 +10,15 @@ from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 
 
-class Dense(backend.WatchableLayer, keras.layers.Dense):
+class Dense(backend.WatchableLayer, backend.StorableDense):
     """activation(x W + b)."""
 
     def call(self, inputs: Tensor) -> Tensor:
         activation = _swish if self.activation is keras.activations.silu else self.activation
-        return backend.linear(inputs, self.kernel, self.bias, activation)
-
-    def load_own_variables(self, store: Any) -> None:
-        """Keeps LoRA's A matrix. Keras would zero A and B, and then neither gets a gradient."""
-        first = self.lora_kernel_a.numpy() if self.lora_enabled else None
-        super().load_own_variables(store)
-        if first is not None:
-            self.lora_kernel_a.assign(first)
+        return backend.linear(inputs, self.float_kernel, self.bias, activation)
 
 
+@keras.saving.register_keras_serializable("tf_transformer")
 class LayerNorm(keras.layers.LayerNormalization):
     """(x - mean) / sqrt(variance + epsilon) * gamma + beta, in float32 under every precision."""
 
@@ -32,12 +27,14 @@ class LayerNorm(keras.layers.LayerNormalization):
         return backend.layer_norm(x, self.gamma, self.beta, self.epsilon, bool(training))
 
 
+@keras.saving.register_keras_serializable("tf_transformer")
 class RMSNorm(keras.layers.Layer):
     """x / sqrt(mean(x²) + epsilon) * gamma (Zhang and Sennrich, 2019), also in float32."""
 
     def __init__(self, epsilon: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.epsilon = epsilon
+        self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:
         self.gamma = self.add_weight(input_shape[-1:], "ones", autocast=False, name="gamma")
@@ -47,6 +44,9 @@ class RMSNorm(keras.layers.Layer):
         scale = ops.rsqrt(ops.mean(ops.square(x), -1, keepdims=True) + self.epsilon)
         return ops.cast(x * scale * ops.cast(self.gamma, "float32"), self.compute_dtype)
 
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"epsilon": self.epsilon}
+
 
 Norm = LayerNorm | RMSNorm
 NORMS = {"layer": LayerNorm, "rms": RMSNorm}
@@ -55,10 +55,26 @@ NORMS = {"layer": LayerNorm, "rms": RMSNorm}
 class Dropout(backend.ReadsPassSeeds, keras.layers.Dropout):
     """Zeroes a share `rate` of its input in training, and scales the rest to keep the mean."""
 
+    @classmethod
+    def unless_zero(cls, rate: float, dtype: Any) -> Self | None:
+        """For a dropout that the paper lacks, so that by default it costs nothing."""
+        return cls(rate, dtype=dtype, name="dropout") if rate else None
+
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if not training or not self.rate:
             return inputs
         return backend.dropout(inputs, self.rate, self.seed_generator)
+
+
+@keras.saving.register_keras_serializable("tf_transformer")
+class AttachMask(keras.layers.Layer):
+    """From [x, is_token] to x with Keras' mask, which later layers follow by themselves."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return ops.copy(inputs[0])
+
+    def compute_mask(self, inputs: Sequence[Tensor], previous_mask: Any = None) -> Tensor:
+        return inputs[1]
 
 
 def _swish(x: Tensor) -> Tensor:

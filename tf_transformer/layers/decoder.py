@@ -7,6 +7,7 @@ import keras
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.attention import KeyValue
+from tf_transformer.layers.masks import without_padding
 from tf_transformer.layers.residual import ResidualLayer, given
 
 
@@ -41,8 +42,8 @@ class DecoderLayer(ResidualLayer):
         them. With a `cache` of earlier positions, returns (output, the new positions' `KeyValue`).
         `positions` and `relative_bias` go to self-attention.
         """
-        if attention_mask is None and cache is None:
-            attention_mask = backend.mask_of(x)
+        if cache is None:
+            attention_mask = without_padding(attention_mask, backend.mask_of(x))
         new_key_value = None
 
         def attend_to_itself(x: Tensor) -> Tensor:

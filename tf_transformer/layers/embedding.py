@@ -9,6 +9,7 @@ from keras import ops
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.basic import Dropout
+from tf_transformer.layers.masks import positions_in
 
 POSITIONS = ("sinusoids", "learned", "sines_then_cosines", None)
 OUT_OF_POSITIONS = "A sentence is longer than the {} positions that were learned."
@@ -41,7 +42,8 @@ class PositionalEmbedding(keras.layers.Layer):
     for layers with relative or rotary positions.
 
     `scale` replaces sqrt(d_model), and `logit_scale` multiplies the logits. Without `tie_output`,
-    the logits have a matrix of their own.
+    the logits have a matrix of their own. With `mask_zero`, id 0 is padding, on either side: it
+    takes up no position, and later layers get Keras' mask.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class PositionalEmbedding(keras.layers.Layer):
         scale: float | None = None,
         logit_scale: float = 1.0,
         tie_output: bool = True,
+        mask_zero: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -67,6 +70,8 @@ class PositionalEmbedding(keras.layers.Layer):
         self.scale = d_model**0.5 if scale is None else scale
         self.logit_scale = logit_scale
         self.tie_output = tie_output
+        self.mask_zero = mask_zero
+        self.autocast = False  # Half precision would round ids and positions that come as floats.
         if positions not in POSITIONS:
             raise ValueError(f"positions must be one of {POSITIONS}, not {positions!r}.")
         if (positions == "learned") != bool(max_length):
@@ -93,7 +98,11 @@ class PositionalEmbedding(keras.layers.Layer):
 
     def call(self, ids: Tensor, positions: Tensor | None = None, training: bool = False) -> Tensor:
         """[batch, length] to [batch, length, d_model]. Positions count from 0 unless given."""
-        if positions is None:
+        if isinstance(ids, dict):  # See `logits`.
+            return self._project(ops.cast(ids["states"], self.compute_dtype))
+        if positions is None and self.mask_zero:
+            positions = positions_in(ops.not_equal(ids, 0))
+        elif positions is None:
             positions = ops.arange(ops.shape(ids)[-1], dtype="int32")
         embedded = backend.look_up(self.embeddings, ops.cast(ids, "int32"))
         x = ops.cast(embedded, "float32") * self.scale
@@ -118,14 +127,29 @@ class PositionalEmbedding(keras.layers.Layer):
 
     def logits(self, x: Tensor) -> Tensor:
         """[..., d_model] to [..., vocab_size], in float32."""
+        if isinstance(x, keras.KerasTensor) or backend.mask_of(x) is not None:
+            return self({"states": x})  # Keras records, and masks, only what a layer's call gives.
+        return self._project(x)
+
+    def _project(self, x: Tensor) -> Tensor:
         x = x if self.logit_scale == 1 else x * self.logit_scale
         bias = None if self.bias is None else ops.cast(self.bias, x.dtype)
         return ops.cast(backend.linear(x, self.output_matrix, bias, transposed=True), "float32")
+
+    def compute_mask(self, ids: Any, previous_mask: Any = None) -> Tensor | None:
+        if isinstance(ids, dict):
+            return previous_mask and previous_mask["states"]
+        return ops.not_equal(ids, 0) if self.mask_zero else previous_mask
+
+    def compute_output_spec(self, ids: Any, *args: Any, **kwargs: Any) -> keras.KerasTensor:
+        if isinstance(ids, dict):
+            return keras.KerasTensor((*ids["states"].shape[:-1], self.vocab_size), "float32")
+        return super().compute_output_spec(ids, *args, **kwargs)
 
     def compute_output_shape(self, ids_shape: Shape) -> Shape:
         return (*ids_shape, self.d_model)
 
     def get_config(self) -> dict[str, Any]:
         names = ("vocab_size", "d_model", "dropout", "positions", "max_length", "output_bias")
-        variants = ("scale", "logit_scale", "tie_output")
+        variants = ("scale", "logit_scale", "tie_output", "mask_zero")
         return super().get_config() | {name: getattr(self, name) for name in names + variants}

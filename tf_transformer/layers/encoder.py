@@ -4,6 +4,7 @@ import keras
 
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
+from tf_transformer.layers.masks import without_padding
 from tf_transformer.layers.residual import ResidualLayer, given
 
 
@@ -23,15 +24,14 @@ class EncoderLayer(ResidualLayer):
         attention_mask: Tensor | None = None,
         training: bool = False,
         relative_bias: Tensor | None = None,
+        use_causal_mask: bool = False,
     ) -> Tensor:
-        """x is [batch, length, d_model]. The mask is [batch, length] or [batch, length, length]."""
-        if attention_mask is None:
-            attention_mask = backend.mask_of(x)
+        """x is [batch, length, d_model]. `use_causal_mask` makes it a language model's layer."""
+        attention_mask = without_padding(attention_mask, backend.mask_of(x))
+        options = given(relative_bias=relative_bias, use_causal_mask=use_causal_mask or None)
 
         def attend_to_itself(x: Tensor) -> Tensor:
-            return self.self_attention(
-                x, attention_mask=attention_mask, **given(relative_bias=relative_bias)
-            )
+            return self.self_attention(x, attention_mask=attention_mask, **options)
 
         x = self.add_and_norm(x, attend_to_itself, self.self_attention_norm, training)
         return self.add_and_norm(x, self.feed_forward, self.feed_forward_norm, training)

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from tf_transformer.backend import Shape, Tensor, WatchableLayer
-from tf_transformer.layers.basic import Dense
+from tf_transformer.layers.basic import Dense, Dropout
 
 
 @keras.saving.register_keras_serializable("tf_transformer")
@@ -14,17 +14,23 @@ class FeedForward(WatchableLayer):
     """FFN(x) = max(0, x W₁ + b₁) W₂ + b₂ (Equation 2).
 
     `inner_dense` is W₁, b₁ and the activation, with `d_ff` units. `output_dense` is W₂ and b₂, and
-    brings the width back to that of x.
+    brings the width back to that of x. `dropout`, which the paper lacks, comes between the two.
     """
 
     def __init__(
-        self, d_ff: int, activation: str = "relu", use_bias: bool = True, **kwargs: Any
+        self,
+        d_ff: int,
+        activation: str = "relu",
+        use_bias: bool = True,
+        dropout: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.d_ff = d_ff
         self.activation = activation
         self.use_bias = use_bias
         self.supports_masking = True
+        self.inner_dropout = Dropout.unless_zero(dropout, self.dtype_policy)
 
     def build(self, input_shape: Shape) -> None:
         activation = _gelu_tanh if self.activation == "gelu_tanh" else self.activation
@@ -37,14 +43,18 @@ class FeedForward(WatchableLayer):
         return dense
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.output_dense(self.inner_dense(inputs))
+        return self.output_dense(self._dropped(self.inner_dense(inputs)))
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        return self.inner_dropout(x) if self.inner_dropout else x
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
         names = ("d_ff", "activation", "use_bias")
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        dropout = {"dropout": self.inner_dropout.rate} if self.inner_dropout else {}
+        return super().get_config() | {name: getattr(self, name) for name in names} | dropout
 
 
 @keras.saving.register_keras_serializable("tf_transformer")
@@ -56,7 +66,8 @@ class GatedFeedForward(FeedForward):
         self.linear_dense = self._new_dense("linear", input_shape[-1], self.d_ff)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.output_dense(self.inner_dense(inputs) * self.linear_dense(inputs))
+        inner = self.inner_dense(inputs) * self.linear_dense(inputs)
+        return self.output_dense(self._dropped(inner))
 
 
 def _gelu_tanh(x: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ class ResidualLayer(WatchableLayer):
     one more LayerNorm at its end. `norm="rms"` replaces LayerNorm with RMSNorm, and `gated`
     replaces the feed-forward network with `GatedFeedForward`. The arguments from `key_dim` to
     `rotary` go to `MultiHeadAttention`, and `window` and `rotary` apply to self-attention only.
+    `attention_dropout` and `activation_dropout` are the `dropout` of the two kinds of sub-layer.
     """
 
     def __init__(
@@ -42,6 +43,8 @@ class ResidualLayer(WatchableLayer):
         rotary: bool = False,
         norm: str = "layer",
         gated: bool = False,
+        attention_dropout: float = 0.0,
+        activation_dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -61,6 +64,8 @@ class ResidualLayer(WatchableLayer):
         self.rotary = rotary
         self.norm = norm
         self.gated = gated
+        self.attention_dropout = attention_dropout
+        self.activation_dropout = activation_dropout
         self.supports_masking = True
         if norm not in NORMS:
             raise ValueError(f"norm must be one of {tuple(NORMS)}, not {norm!r}.")
@@ -100,6 +105,7 @@ class ResidualLayer(WatchableLayer):
             rotary=self.rotary and to_itself,
             dtype=self.dtype_policy,
             name=name,
+            **given(dropout=self.attention_dropout or None),
         )
         return self._with_norm(layer, *shapes)
 
@@ -110,6 +116,7 @@ class ResidualLayer(WatchableLayer):
             use_bias=self.use_bias,
             dtype=self.dtype_policy,
             name="feed_forward",
+            **given(dropout=self.activation_dropout or None),
         )
         return self._with_norm(layer, shape)
 
@@ -124,6 +131,6 @@ class ResidualLayer(WatchableLayer):
     def get_config(self) -> dict[str, Any]:
         names = ("num_heads", "d_ff", "dropout", "activation", "norm_first", "layer_norm_epsilon")
         attention = ("key_dim", "value_dim", "attention", "window", "num_kv_heads", "rotary")
-        others = ("use_bias", "norm", "gated")
+        others = ("use_bias", "norm", "gated", "attention_dropout", "activation_dropout")
         settings = {name: getattr(self, name) for name in names + attention + others}
         return super().get_config() | settings

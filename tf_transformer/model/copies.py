@@ -34,6 +34,11 @@ def new_model(
 
 def float32_copy(model: Transformer) -> Transformer:
     """A copy of the same class, on one device, with LoRA merged and without an optimiser."""
+    model.refuse_if_quantized("exported")
+    return _copy(model)
+
+
+def _copy(model: Transformer) -> Transformer:
     try:
         copy = _build(type(model), model.config, _arguments(model))
     except TypeError as error:
@@ -54,9 +59,9 @@ def storable(model: Transformer) -> tuple[Transformer, Subclass | None]:
     kind = type(model)
     name = keras.saving.get_registered_name(kind)
     if kind is Transformer:
-        return float32_copy(model), None
+        return _copy(model), None
     if keras.saving.get_registered_object(name) is kind:
-        return float32_copy(model), Subclass(name, _arguments(model, stored=True))
+        return _copy(model), Subclass(name, _arguments(model, stored=True))
     if (copy := plain_copy(model)) is None:
         raise UserError(
             f"{kind.__name__} could not be opened again, so it was not saved. Register it first: "
@@ -67,6 +72,7 @@ def storable(model: Transformer) -> tuple[Transformer, Subclass | None]:
 
 def is_portable(model: Transformer) -> bool:
     """Whether an export can be traced from the model itself."""
+    model.refuse_if_quantized("exported")
     on_one_device = not keras_internals.is_distributed(model)
     return on_one_device and model.compute_dtype == "float32" and not lora.layers_with(model)
 
@@ -96,6 +102,9 @@ def _fill(copy: Transformer, model: Transformer) -> str | None:
     kinds = [{type(layer) for layer in keras_internals.layers_in(one)[1:]} for one in (model, copy)]
     if lost := kinds[0] - kinds[1]:
         return f"it lacks the {min(kind.__name__ for kind in lost)}"
+    for ours, theirs in zip(*map(_dense_layers, (model, copy)), strict=False):
+        if ours.quantization_mode:
+            theirs.quantize(ours.quantization_mode)
     weights = lora.merged_weights(model)
     if [weight.shape for weight in weights] != [tuple(weight.shape) for weight in copy.weights]:
         return "it has other weights"
@@ -104,6 +113,10 @@ def _fill(copy: Transformer, model: Transformer) -> str | None:
     if np.abs(_logits(copy) - logits).max() > _ROUNDING[model.compute_dtype] * np.abs(logits).max():
         return "it gives other logits"
     return None
+
+
+def _dense_layers(model: Transformer) -> list[keras.layers.Dense]:
+    return [one for one in keras_internals.layers_in(model) if isinstance(one, keras.layers.Dense)]
 
 
 def _logits(model: Transformer) -> np.ndarray:

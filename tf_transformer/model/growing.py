@@ -30,6 +30,7 @@ Ids = tuple[list[int], list[int]]  # A source and its target, as ids.
 
 def grow(model: Any, vocabulary: Vocabulary, corpus: Iterable[tuple[str, str]] = ()) -> Any:
     """A copy of the `Transformer`, with a row for each piece of `vocabulary` beyond its own."""
+    model.refuse_if_quantized("given more tokens")
     old_size = model.config.vocab_size
     if len(vocabulary) < old_size:
         raise UserError(

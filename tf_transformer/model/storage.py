@@ -41,20 +41,22 @@ def save_model(
         description.write(partial, WEIGHTS)
 
 
-def load_model(directory: Path) -> tuple[Transformer, Description]:
+def load_model(directory: Path, may_be_quantized: bool = False) -> tuple[Transformer, Description]:
     """The model in `directory`, computing in float32 whatever it was trained in."""
     description = Description.read(directory)
     model = copies.new_model(description.config, description.subclass)
     model.card = description.card
     try:
+        model.load_weights(directory / WEIGHTS)
         if _count_arrays(directory / WEIGHTS) != len(model.weights):
             raise ValueError  # Keras ignores weights that it has no place for.
-        model.load_weights(directory / WEIGHTS)
     except (OSError, ValueError, KeyError):
         raise UserError(
             f"{directory / WEIGHTS} is damaged, or is not the model that config.json describes."
         ) from None
     _refuse_edited_settings(directory, description.config)
+    if not may_be_quantized:
+        model.refuse_if_quantized("trained, averaged or run in half precision")
     return model, description
 
 
@@ -101,6 +103,8 @@ def _halved(source: io.BytesIO) -> io.BytesIO:
         def copy(name: str, item: h5py.Dataset | h5py.Group) -> None:
             if isinstance(item, h5py.Group):
                 half.require_group(name)
+            elif item.dtype == np.int8:
+                half[name] = item[()]
             elif np.abs(item[()]).max() > np.finfo(np.float16).max:
                 raise UserError(f"The weight {name} is too large for float16; save in float32.")
             else:

@@ -7,17 +7,16 @@ import keras
 from keras import ops
 
 from tf_transformer import files
-from tf_transformer.backend import Tensor, lora
-from tf_transformer.backend.batches import IdLimits
-from tf_transformer.backend.trainer import Trainer
-from tf_transformer.config import TrainingConfig, TransformerConfig
-from tf_transformer.errors import UserError
+from tf_transformer.backend import Tensor
+from tf_transformer.backend.batches import IdLimits, find_start, ragged_like
+from tf_transformer.config import TransformerConfig
 from tf_transformer.layers import DecoderLayer, EncoderLayer, KeyValue, PositionalEmbedding
-from tf_transformer.layers.basic import NORMS
-from tf_transformer.layers.masks import Mask, Segments, positions_in
+from tf_transformer.layers.basic import NORMS, AttachMask
+from tf_transformer.layers.masks import Mask, Segments, for_all_queries, positions_in
 from tf_transformer.layers.residual import given
 from tf_transformer.layers.variants.relative import RelativePositions
 from tf_transformer.model import growing
+from tf_transformer.model.keras_model import KerasModel
 from tf_transformer.model.loss import SmoothedCrossEntropy
 from tf_transformer.model.optimizer import paper_optimizer
 from tf_transformer.text.vocabulary import Vocabulary
@@ -31,17 +30,19 @@ class Memory(NamedTuple):
 
 
 @keras.saving.register_keras_serializable("tf_transformer")
-class Transformer(Trainer):
+class Transformer(KerasModel):
     """`model((source_ids, decoder_input_ids))` gives logits [batch, target_length, vocab_size].
 
-    A row may hold several sentences. Then two more inputs, `source_segments` and
-    `target_segments`, number each token's sentence from 1, with 0 for padding.
+    Rows may be ragged, or padded on either side. If they hold several sentences, two more inputs,
+    `source_segments` and `target_segments`, number each token's sentence from 1. Padding has 0.
     """
 
     def __init__(self, config: TransformerConfig | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.config = config = config or TransformerConfig.base()
-        self.id_limits = IdLimits(config.vocab_size, config.pad_id, config.learned_positions)
+        self.id_limits = IdLimits(
+            config.vocab_size, config.pad_id, config.learned_positions, config.start_id
+        )
         policy = self.dtype_policy
         settings = {
             "num_heads": config.num_heads,
@@ -60,7 +61,10 @@ class Transformer(Trainer):
             "norm": config.norm,
             "gated": config.gated,
             "dtype": policy,
-        }
+        } | given(
+            attention_dropout=config.attention_dropout or None,
+            activation_dropout=config.activation_dropout or None,
+        )
         self.embedding = PositionalEmbedding(
             config.vocab_size,
             config.d_model,
@@ -95,9 +99,8 @@ class Transformer(Trainer):
             else None
             for name, causal in (("encoder_positions", False), ("decoder_positions", True))
         )
-        self.lora_rank: int | None = None
         self.card = b""  # A loaded model's README.md, which is saved again with the model.
-        self.build()
+        self.build([(None, None), (None, None)])
 
     def make_encoder_layer(self, **settings: Any) -> EncoderLayer:
         """Override it to use a subclass of `EncoderLayer`."""
@@ -122,47 +125,44 @@ class Transformer(Trainer):
 
     def call(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
         source_ids, decoder_input_ids, source, target = self.with_segments(inputs)
-        if len(inputs) == 2:
-            source, target = source > 0, target > 0
-        projected = self.encode(source_ids, source, training).projected
-        memory, mask = Memory(projected, Segments(target, source)), Segments(target, target)
-        positions = positions_in(target)
-        return self.decode(decoder_input_ids, positions, mask, memory, training=training)[0]
-
-    def with_segments(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        """The ids and segments of both sides, as int32. By default a row is one sentence."""
-        if not isinstance(inputs, tuple | list) or len(inputs) not in (2, 4):
-            raise ValueError("The model takes a pair: model((source_ids, decoder_input_ids)).")
-        if len(inputs) == 2:
-            source_ids, decoder_input_ids = inputs
-            is_source = ops.not_equal(source_ids, self.config.pad_id)
-            inputs = (source_ids, decoder_input_ids, is_source, ops.ones_like(decoder_input_ids))
-        return tuple(ops.cast(tensor, "int32") for tensor in inputs)
+        if len(inputs) == 2:  # One sentence in each row, whose segments are booleans.
+            source = source_mask = source > 0
+            decoder_input_ids, target = find_start(decoder_input_ids, self.id_limits)
+        else:
+            source_mask = Segments(target, source)
+        memory = Memory(self.encode(source_ids, source, training).projected, source_mask)
+        positions, mask = positions_in(target), Segments(target, target)
+        logits, _ = self.decode(decoder_input_ids, positions, mask, memory, training=training)
+        return ragged_like(inputs[1], logits)
 
     def encode(
         self, source_ids: Tensor, segments: Tensor | None = None, training: bool = False
     ) -> Memory:
         """Encodes [batch, source_length] ids. Without `segments`, padding comes last in a row."""
-        x = self.encoder_states(source_ids, segments, training)
-        projected = [layer.cross_attention.project(x) for layer in self.decoder_layers]
-        return Memory(projected, self._source_mask(source_ids, segments))
+        mask = self._is_token(source_ids) if segments is None else Segments(segments, segments)
+        positions = None if segments is None else positions_in(segments)
+        x = self._encoder(source_ids, positions, mask, training)
+        return Memory([layer.cross_attention.project(x) for layer in self.decoder_layers], mask)
 
     def encoder_states(
         self, source_ids: Tensor, segments: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
-        """The encoder's output, [batch, source_length, d_model]."""
-        mask = self._source_mask(source_ids, segments)
-        positions = None if segments is None else positions_in(segments)
-        x = self.embedding(source_ids, positions, training=training)
-        bias = self.encoder_positions and self.encoder_positions.by_offset()
+        """The encoder's output, [batch, source_length, d_model], with Keras' mask of its tokens."""
+        is_token = self._is_token(source_ids) if segments is None else ops.greater(segments, 0)
+        mask = is_token if segments is None else Segments(segments, segments)
+        positions = positions_in(is_token if segments is None else segments)
+        x = self._encoder(source_ids, positions, mask, training)
+        return AttachMask(dtype=self.dtype_policy)([x, is_token])
+
+    def _encoder(self, ids: Tensor, positions: Tensor, mask: Mask, training: bool | None) -> Tensor:
+        x, mask = self.embedding(ids, positions, training=training), for_all_queries(mask)
+        bias = self.encoder_positions and self.encoder_positions(ids)
         for layer in self.encoder_layers:
             x = layer(x, attention_mask=mask, training=training, **given(relative_bias=bias))
         return x if self.encoder_norm is None else self.encoder_norm(x, training=training)
 
-    def _source_mask(self, source_ids: Tensor, segments: Tensor | None) -> Mask:
-        if segments is None:
-            return ops.not_equal(source_ids, self.config.pad_id)
-        return Segments(segments, segments)
+    def _is_token(self, source_ids: Tensor) -> Tensor:
+        return ops.not_equal(source_ids, self.config.pad_id)
 
     def decode(
         self,
@@ -181,15 +181,15 @@ class Transformer(Trainer):
         a beam, which share one memory and one cache. `project` replaces the output projection.
         """
         x = self.embedding(ids, positions, training=training)
-        bias = self.decoder_positions and self.decoder_positions.by_offset()
+        bias = self.decoder_positions and self.decoder_positions(ids)
         rotates = cache is not None and self.config.positions == "rotary"
-        additions = []
+        memory_mask, additions = for_all_queries(memory.mask), []
         for n, layer in enumerate(self.decoder_layers):
             x = layer(
                 x,
                 memory.projected[n],
                 attention_mask=mask,
-                memory_mask=memory.mask,
+                memory_mask=memory_mask,
                 use_causal_mask=cache is None,
                 cache=None if cache is None else cache[n],
                 training=training,
@@ -211,19 +211,6 @@ class Transformer(Trainer):
             optimizer = optimizer or paper_optimizer(self.config.d_model)
         super().compile(optimizer, loss or SmoothedCrossEntropy(), **options)
 
-    def enable_lora(self, rank: int) -> None:
-        """Freezes the weights, and adds a trainable change of this rank to each projection.
-
-        Saving and exporting merge the changes into the weights.
-        """
-        TrainingConfig(lora_rank=rank)
-        if self.lora_rank or self.compiled:
-            raise UserError("Call enable_lora once, and before compile.")
-        self.build_lazy_layers()
-        with self.distribute_strategy.scope():
-            lora.enable(self, rank)
-        self.lora_rank = rank
-
     def with_vocabulary(
         self, vocabulary: Vocabulary, corpus: Iterable[tuple[str, str]] = ()
     ) -> Self:
@@ -244,31 +231,3 @@ class Transformer(Trainer):
     def empty_cache(self, batch_size: Tensor) -> list[KeyValue]:
         """The cache before the first step of decoding."""
         return [layer.self_attention.empty_cache(batch_size) for layer in self.decoder_layers]
-
-    def named_weights(self) -> dict[str, keras.Variable]:
-        """The weights by their paths, such as `encoder_0/feed_forward/inner/kernel`."""
-        return {weight.path.partition("/")[2]: weight for weight in self.weights}
-
-    def compute_output_spec(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
-        return keras.KerasTensor((*inputs[1].shape, self.config.vocab_size), "float32")
-
-    def get_config(self) -> dict[str, Any]:
-        frozen = [name for name, weight in self.named_weights().items() if not weight.trainable]
-        own = {"config": self.config.to_dict(), "frozen": frozen}
-        return super().get_config() | own | given(lora_rank=self.lora_rank)
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        arguments = config | {"config": TransformerConfig.from_dict(config["config"])}
-        frozen: Any = arguments.pop("frozen", ())
-        rank: Any = arguments.pop("lora_rank", None)
-        model = cls(**arguments)
-        model.build_lazy_layers()
-        if rank:
-            model.enable_lora(rank)
-        for name, weight in model.named_weights().items():
-            if name in frozen:  # Or the optimiser's state would not fit.
-                weight.trainable = False
-            elif "frozen" in config:
-                weight.trainable = True
-        return model

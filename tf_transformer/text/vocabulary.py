@@ -230,6 +230,13 @@ class Vocabulary:
         ids = self._encode(rest, target)
         return ids and self.prefix_ids(own or self.prefixes.default) + ids
 
+    def tokenizer(self, *, target: bool = False) -> Any:
+        """`encode` for `dataset.map`: from a string to its ids, or from a batch to ragged ids."""
+        # The one import upwards here, which keeps TensorFlow out of everything else in this file.
+        from tf_transformer.data.keras_tokenizer import keras_tokenizer
+
+        return keras_tokenizer(self, target)
+
     def prefix_ids(self, prefix: str) -> list[int]:
         return self._encode(prefix, target=False)
 

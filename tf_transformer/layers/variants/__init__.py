@@ -8,6 +8,7 @@ There is one file for each:
     relative.py  a learned bias for each distance
     rotary.py    queries and keys rotated by their positions
     scoring.py   unscaled and additive scores
+    dropout.py   dropout on the attention weights
 """
 
 from typing import Any, NamedTuple
@@ -60,15 +61,15 @@ def _over_all_keys(operands: Operands, options: Options) -> Operands:
 
 def _with_cache(operands: Operands, options: Options) -> Operands:
     num_queries = ops.shape(operands.query)[2]
-    num_keys = ops.shape(options.cache[0])[2] + ops.shape(operands.key)[2]
-    mask = masks.as_matrix(
-        options.mask, num_queries, num_keys, options.causal or bool(options.window)
-    )
+    cached = ops.shape(options.cache[0])[2]
+    sizes = num_queries, cached + ops.shape(operands.key)[2]
+    mask = masks.as_matrix(options.mask, *sizes, options.causal or bool(options.window), cached)
     if options.window:
         mask = ops.logical_and(mask, cache.offsets(mask) >= -options.window)
     operands = groups.share(cache.prepend(operands, options.cache), options.kv_heads)
     if options.relative_bias is not None:
-        offsets = cache.offsets(masks.as_matrix(options.mask, num_queries, num_keys, causal=True))
+        seen: Tensor = masks.as_matrix(options.mask, *sizes, causal=True, cached=cached)
+        offsets = cache.offsets(ops.any(seen, 1) if len(seen.shape) == 4 else seen)
         operands = relative.add_bias(operands, options.relative_bias, offsets)
     return _masked(operands, mask)
 
@@ -84,5 +85,7 @@ def _in_blocks(operands: Operands, options: Options, radius: int) -> Operands:
 
 
 def _masked(operands: Operands, mask: Tensor | None) -> Operands:
-    """All heads have the same mask."""
-    return operands if mask is None else operands._replace(mask=ops.expand_dims(mask, 1))
+    """A mask without an axis of heads serves all of them."""
+    if mask is not None and len(mask.shape) < len(operands.query.shape):
+        mask = ops.expand_dims(mask, 1)
+    return operands._replace(mask=mask)

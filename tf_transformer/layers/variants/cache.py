@@ -31,7 +31,7 @@ def offsets(mask: Tensor) -> Tensor:
     query's own hypothesis, and distances count only those.
     """
     allowed = ops.cast(mask, "float32")
-    return ops.cumsum(allowed, axis=2) - ops.sum(allowed, -1, keepdims=True)
+    return ops.cumsum(allowed, axis=len(mask.shape) - 1) - ops.sum(allowed, -1, keepdims=True)
 
 
 class _ScoreInParts(NamedTuple):

@@ -15,6 +15,7 @@ from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.variants.operands import Operands, Product
 
 
+@keras.saving.register_keras_serializable("tf_transformer")
 class RelativePositions(keras.layers.Layer):
     """A learned bias on each head's scores, chosen by the key's distance from the query.
 
@@ -40,8 +41,11 @@ class RelativePositions(keras.layers.Layer):
             (self.buckets, self.num_heads), initializer, autocast=False, name="embeddings"
         )
 
-    def by_offset(self) -> Tensor:
-        """The bias for each offset from -max_distance to max_distance: [offsets, heads]."""
+    def call(self, ids: Tensor) -> Tensor:
+        """The bias for each offset from -max_distance to max_distance: [offsets, heads].
+
+        It does not depend on `ids`, but a layer of a Functional model needs an input.
+        """
         offset = np.arange(-self.max_distance, self.max_distance + 1)
         count = self.buckets if self.causal else self.buckets // 2
         distance = np.maximum(-offset, 0) if self.causal else np.abs(offset)
@@ -53,6 +57,10 @@ class RelativePositions(keras.layers.Layer):
         if not self.causal:
             bucket += count * (offset > 0)
         return backend.look_up(self.bias, bucket.astype("int32"))
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("num_heads", "buckets", "max_distance", "causal")
+        return super().get_config() | {name: getattr(self, name) for name in names}
 
 
 def add_bias(operands: Operands, by_offset: Tensor, offsets: Tensor) -> Operands:

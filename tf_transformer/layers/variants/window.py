@@ -79,9 +79,9 @@ def _allowed(
         given = ops.equal(ops.take(mask.queries, queries, 1), ops.take(mask.keys, keys, 1))
     else:
         flat_index = keys
-        if len(mask.shape) == 3:
-            row = ops.minimum(queries, ops.shape(mask)[1] - 1)  # A single row serves every query.
-            flat_index = row * length + keys
-            mask = ops.reshape(mask, (ops.shape(mask)[0], ops.shape(mask)[1] * length))
-        given = ops.cast(ops.take(mask, flat_index, 1), "bool")
+        if len(mask.shape) > 2:  # A single row serves every query, and a single column every key.
+            *leading, rows, columns = ops.shape(mask)
+            flat_index = ops.minimum(queries, rows - 1) * columns + ops.minimum(keys, columns - 1)
+            mask = ops.reshape(mask, (*leading, rows * columns))
+        given = ops.cast(ops.take(mask, flat_index, len(mask.shape) - 1), "bool")
     return ops.logical_and(allowed, given)
