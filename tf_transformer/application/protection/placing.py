@@ -6,7 +6,7 @@ tags goes around the words that come from inside it, and a lone mark after those
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import regex
@@ -17,7 +17,7 @@ from tf_transformer.application.protection.reading import CLEAR, WORDS, Reading
 from tf_transformer.application.protection.sentence import MARK, Sentence
 from tf_transformer.application.protection.spans import Syntax, Tag
 from tf_transformer.text.scripts import SPACED_LETTER, UNSPACED
-from tf_transformer.text.sentences import ASIDE, WORD
+from tf_transformer.text.sentences import ASIDE, CLOSE, OPEN, WORD
 
 _PLACE = regex.compile(
     rf"^|(?<=[\w{OWN_MARKS}]){CLEAR}(?![[{UNSPACED}]&&\w])|(?<=\S)(?=\s|$)|(?<=[、。，！？])",
@@ -25,9 +25,11 @@ _PLACE = regex.compile(
 )
 _PUNCTUATION = regex.compile(rf"[^\w\s{OWN_MARKS}]*")
 _WHOLE_WORD = regex.compile(rf"[{SPACED_LETTER}{OWN_MARKS}]++", regex.V1)
-_OWN_WORDS = regex.compile(rf"(?![{OWN_MARKS}])(?:{WORDS.pattern})", regex.V1)
 _BELONGS = 0.5  # The share of a word's attention from which on it comes from a part of the source.
 _TOO_LITTLE = 0.2  # If no word has this share, the model has not translated that part.
+
+# For each of the `WORDS` of a text, how much of it comes from between two places of the body.
+Shares = Callable[[str, int, int], np.ndarray]
 
 
 def complete(sentence: Sentence, reading: Reading) -> Asking[tuple[str, list[Fault]]]:
@@ -39,104 +41,96 @@ def complete(sentence: Sentence, reading: Reading) -> Asking[tuple[str, list[Fau
         kept = {ord(m): s.source for m, s in sentence.meanings.items() if shown[m] == s.source}
         return sentence.body.translate(kept), reading.faults
     syntax = [mark for mark in MARK.findall(sentence.body) if isinstance(spans[mark], Syntax)]
-    guessed = list(reading.absent)
+    guessed = set()
     if any(mark not in text for mark in syntax):
-        words = {m: shown.get(m, "") * (spans[m].role == WORD) for m in spans}
-        text, within_words = _with_copied_words(sentence, words, text)
-        origins = yield from _Origins.of(sentence, words, text)
-        missing = [mark for mark in syntax if mark not in text]
+        text, guessed = _with_copied_words(sentence, shown, text)
+        shares, is_guess = yield from _origins(sentence, shown, text)
         earliest = 0
-        for mark in (mark for mark in missing if spans[mark].role in (WORD, ASIDE)):
-            text = _inserted(sentence, mark, text, origins, earliest)
+        for mark in (m for m in syntax if m not in text and spans[m].role in (WORD, ASIDE)):
+            text = _inserted(sentence, mark, text, shares, earliest)
             earliest = text.index(mark) + 1
-        pairs = _Pairs(sentence, text, origins)
-        text = pairs.around([mark for mark in missing if mark in sentence.closers], 0, len(text))
-        doubtful = within_words | pairs.doubtful
-        doubtful |= {mark for mark in missing if origins.is_guess and spans[mark].role == ASIDE}
-        guessed += [m for m in missing if m in doubtful and isinstance(spans[m], Tag)]
+            guessed |= {mark} if is_guess else set()
+        # A pair that goes on in another sentence has to reach the edge, so it chooses first.
+        openers = [mark for mark in syntax if mark in sentence.closers and mark not in text]
+        for mark in sorted(openers, key=lambda mark: not any(_edges(sentence, mark))):
+            text, is_weak = _enclosed(sentence, mark, text, shares)
+            if is_weak or (is_guess and MARK.sub("", sentence.inside(mark)).strip()):
+                guessed |= {mark, sentence.closers[mark]}
     ordered = [mark for mark in syntax if spans[mark].keeps_order]
     in_order = iter(ordered)
     text = MARK.sub(lambda mark: next(in_order) if mark[0] in ordered else mark[0], text)
-    return text, reading.faults + [Fault("guessed", spans[mark].text) for mark in guessed]
+    tags = [mark for mark in syntax if mark in guessed and isinstance(spans[mark], Tag)]
+    return text, reading.faults + [Fault("guessed", spans[m].text) for m in reading.absent + tags]
 
 
-class _Origins:
-    """Where in the source's body each word of a translation comes from."""
+def _origins(
+    sentence: Sentence, shown: Mapping[str, str], text: str
+) -> Asking[tuple[Shares, bool]]:
+    """The shares of `text`, which may gain marks later, and whether they go by position alone."""
+    body, roles = sentence.body, {mark: span.role for mark, span in sentence.spans.items()}
+    seen = {
+        m: shown.get(m, "") if its == WORD else " " * (its == ASIDE) for m, its in roles.items()
+    }
 
-    def __init__(self, body: str, weights: np.ndarray, is_guess: bool) -> None:
-        self._body, self.is_guess = body, is_guess
-        self._starts = np.array([word.start() for word in WORDS.finditer(body)])
-        self._weights = weights / np.maximum(weights.sum(1, keepdims=True), 1e-9)
+    def spelled(masked: str) -> tuple[str, np.ndarray]:
+        """As the model saw it, with the start and the end of each of its `WORDS`."""
+        parts = [seen.get(character, character) for character in masked]
+        places = np.array([0, *itertools.accumulate(map(len, parts))])
+        spans = np.array([word.span() for word in WORDS.finditer(masked)], int).reshape(-1, 2)
+        return "".join(parts), places[spans]
 
-    @classmethod
-    def of(cls, sentence: Sentence, words: Mapping[str, str], text: str) -> Asking["_Origins"]:
-        """`words` has what the model saw of each span. Without attention, order is all we have."""
-        gaps = {m: word or " " * (sentence.spans[m].role == ASIDE) for m, word in words.items()}
-        source, ours = _spelled(sentence.body, gaps, WORDS)
-        target, theirs = _spelled(text, gaps, _OWN_WORDS)
-        if found := (yield Align(source, target)):
-            tag = len(found.source) - len(source)
-            weights = found.between([(start + tag, end + tag) for start, end in ours], theirs)
-        else:
-            places = np.mean(ours, 1) / max(1, len(source))
-            own = np.reshape(theirs, (-1, 2)).mean(1, keepdims=True) / max(1, len(target))
-            weights = np.exp(-20 * abs(own - places))
-        weights = weights * [bool(source[start:end].strip()) for start, end in ours]
-        return cls(sentence.body, weights, not found)
+    (source, ours), (target, theirs) = spelled(body), spelled(text)
+    if found := (yield Align(source, target)):
+        weights = found.between(ours + len(found.source) - len(source), theirs)  # After its tag.
+    else:
+        distances = theirs.mean(1)[:, None] / max(1, len(target)) - ours.mean(1) / len(source)
+        weights = np.exp(-20 * abs(distances))
+    weights = weights * [bool(source[start:end].strip()) for start, end in ours]
+    weights = weights[[word not in roles for word in WORDS.findall(text)]]
+    weights /= np.maximum(weights.sum(1, keepdims=True), 1e-9)
+    starts = np.array([word.start() for word in WORDS.finditer(body)])
 
-    def shares(self, text: str, start: int, end: int) -> list[float]:
-        """For each of the `WORDS` of `text`, how much of it comes from this part of the body."""
-        shares = iter(self._weights @ ((start <= self._starts) & (self._starts < end)))
-        return [
-            float(word in self._body[start:end] if MARK.match(word) else next(shares))
-            for word in WORDS.findall(text)
-        ]
+    def shares(text: str, start: int, end: int) -> np.ndarray:
+        own = iter(weights @ ((start <= starts) & (starts < end)))
+        part = body[start:end]
+        return np.array(
+            [w in part if w in roles else next(own) for w in WORDS.findall(text)], float
+        )
 
-
-def _spelled(
-    masked: str, words: Mapping[str, str], pattern: regex.Pattern
-) -> tuple[str, list[tuple[int, int]]]:
-    """`masked` with `words` for its marks, and where the matches of `pattern` then lie."""
-    parts = [words.get(character, character) for character in masked]
-    places = [0, *itertools.accumulate(map(len, parts))]
-    return "".join(parts), [(places[m.start()], places[m.end()]) for m in pattern.finditer(masked)]
+    return shares, not found
 
 
 def _with_copied_words(
-    sentence: Sentence, words: Mapping[str, str], text: str
+    sentence: Sentence, shown: Mapping[str, str], text: str
 ) -> tuple[str, set[str]]:
     """Tags inside a word, as in H<sub>2</sub>O, keep their places if the model copied that word.
 
-    The marks of all such tags come second.
+    The marks of those that it leaves without a place come second.
     """
-    within: set[str] = set()
-    meanings = {ord(mark): words[mark] for mark in sentence.meanings}
+    paired, unplaced = {*sentence.closers, *sentence.closers.values()}, set()
     for word in _WHOLE_WORD.findall(sentence.body):
-        tags = [mark for mark in MARK.findall(word) if isinstance(sentence.spans[mark], Tag)]
-        pairs = [{*pair} for pair in sentence.closers.items() if {*pair} & {*tags}]
-        if pairs and {*tags} & {*word.strip("".join(tags))}:
-            within.update(tags)
-            word = word.translate(meanings)
-            plain = regex.escape(word.translate(dict.fromkeys(map(ord, tags))))
-            if all(pair <= {*tags} for pair in pairs) and not {*tags} & {*text}:
+        if paired & {*word.strip("".join(paired))} and not (tags := paired & {*word}) & {*text}:
+            word = word.translate({ord(mark): shown[mark] for mark in sentence.meanings})
+            plain = regex.escape("".join(one for one in word if one not in tags))
+            if all((one in tags) == (other in tags) for one, other in sentence.closers.items()):
                 text = regex.sub(rf"(?<!\w){plain}(?!\w)", word, text, 1)
-    return text, within
+            unplaced |= tags - {*text}
+    return text, unplaced
 
 
-def _inserted(sentence: Sentence, mark: str, text: str, origins: _Origins, earliest: int) -> str:
+def _inserted(sentence: Sentence, mark: str, text: str, shares: Shares, earliest: int) -> str:
     """`text` with `mark` after the words that come from before it, spaced as in the source."""
     before, _, after = sentence.body.partition(mark)
     ends = before.rstrip()[-1:], after.lstrip()[:1]
     starts = [word.start() for word in WORDS.finditer(text)]
-    gains = np.cumsum([0.0, *(share - _BELONGS for share in origins.shares(text, 0, len(before)))])
     last = max((word.start() for word in WORDS.finditer(before)), default=len(before))
-    gains[1:] += origins.shares(text, last, len(before))  # The word that it follows counts most.
+    gains = np.cumsum(shares(text, 0, len(before)) - _BELONGS) + shares(text, last, len(before))
 
     def worth(place: int) -> float:
         # Punctuation and other spans survive translation better than word order does.
         sides = zip(ends, (text[place - 1 : place], text[place : place + 1]), strict=True)
         anchors = sum(old == new and not old.isalnum() for old, new in sides)
-        return gains[np.searchsorted(starts, place)] + anchors
+        return anchors + (gains[count - 1] if (count := np.searchsorted(starts, place)) else 0)
 
     places = (place.start() for place in _PLACE.finditer(text, earliest))
     place = max(places, key=worth, default=len(text))
@@ -151,63 +145,49 @@ def _inserted(sentence: Sentence, mark: str, text: str, origins: _Origins, earli
     return left + mark + right
 
 
-class _Pairs:
-    """Gives each pair of tags its words. Each divides the text in three, so none can cross it."""
+def _enclosed(sentence: Sentence, opener: str, text: str, shares: Shares) -> tuple[str, bool]:
+    """`text` with a pair around its best run of words, and whether even that one hardly fits.
 
-    def __init__(self, sentence: Sentence, text: str, origins: _Origins) -> None:
-        self._sentence, self._text, self._is_guess = sentence, text, origins.is_guess
-        self._words = list(WORDS.finditer(text))
-        self._shares = {
-            opener: origins.shares(text, *map(sentence.body.index, (opener, closer)))
-            for opener, closer in sentence.closers.items()
-        }
-        self.doubtful: set[str] = set()
+    The run lies within the pair around this one, which has its place, and takes in no other pair.
+    """
+    closer, (from_start, to_end) = sentence.closers[opener], _edges(sentence, opener)
+    around = [mark for mark in sentence.closers if opener in sentence.inside(mark)]
+    start, end = 0, len(text)
+    if parent := max(around, key=sentence.body.index, default=""):
+        start, end = text.index(parent) + 1, text.index(sentence.closers[parent])
+    # What comes before a pair that began in an earlier sentence would be inside it.
+    if (other := text[start:end][:1]) in sentence.closers and _edges(sentence, other)[0]:
+        start = text.index(sentence.closers[other]) + 1
+    gains = shares(text, sentence.body.index(opener), sentence.body.index(closer)) - _BELONGS
+    best, left, right = -math.inf, *(end if to_end else start,) * 2
+    inner, worth, first, depth = MARK.sub("x", sentence.inside(opener)), -math.inf, start, 0
+    words = [
+        (w, gain)
+        for w, gain in zip(WORDS.finditer(text), gains, strict=True)
+        if start <= w.start() < end
+    ]
+    for index, (word, gain) in enumerate(words if inner.strip() else ()):
+        role = sentence.spans[word[0]].role if word[0] in sentence.spans else WORD
+        depth += (role == OPEN) - (role == CLOSE)
+        if depth or role == CLOSE:
+            worth = -math.inf
+            continue
+        if worth < 0 and not (from_start and index):
+            worth, first = 0.0, word.start()
+        worth += gain
+        if worth > best and not (to_end and index + 1 < len(words)):
+            best, left, right = worth, first, word.end()
+    if left < right:  # It encloses as much punctuation as it does in the source.
+        left -= min(_punctuation(inner), _punctuation(text[start:left][::-1]))
+        right += min(_punctuation(inner[::-1]), _punctuation(text[right:end]))
+    left, right = start if from_start else left, end if to_end else right
+    is_weak = bool(inner.strip()) and best < _TOO_LITTLE - _BELONGS
+    return text[:left] + opener + text[left:right] + closer + text[right:], is_weak
 
-    def around(self, openers: Sequence[str], start: int, end: int) -> str:
-        """This part of the text, with the pairs that `openers` begin. Those are in source order."""
-        if not openers:
-            return self._text[start:end]
-        # A pair that goes on in another sentence has to reach the edge, so it chooses first.
-        first = next((mark for mark in openers if any(self._edges(mark))), openers[0])
-        closer, (from_start, to_end) = self._sentence.closers[first], self._edges(first)
-        worth, left, right = self._best(first, start, end)
-        inner = self._sentence.inside(first)
-        is_guess = self._is_guess and MARK.sub("", inner).strip()
-        if is_guess or (inner.strip() and worth < _TOO_LITTLE - _BELONGS):
-            self.doubtful |= {first, closer}
-        sides: tuple[list[str], ...] = [], [], []
-        outer = ""
-        for mark in (mark for mark in openers if mark != first):
-            if mark in self._sentence.inside(first):
-                side = 1
-            elif not outer or mark not in self._sentence.inside(outer):
-                is_before = self._best(mark, start, left)[0] > self._best(mark, right, end)[0]
-                is_before = (is_before and not from_start and not self._edges(mark)[1]) or to_end
-                outer, side = mark, 0 if is_before else 2
-            sides[side].append(mark)
-        parts = map(self.around, sides, (start, left, right), (left, right, end))
-        return next(parts) + first + next(parts) + closer + next(parts)
 
-    def _edges(self, opener: str) -> tuple[bool, bool]:
-        spans = self._sentence.spans
-        return not spans[opener].text, not spans[self._sentence.closers[opener]].text
-
-    def _best(self, opener: str, start: int, end: int) -> tuple[float, int, int]:
-        """How well the pair fits between `start` and `end`, and where it would begin and end."""
-        from_start, to_end = self._edges(opener)
-        inner = MARK.sub("x", self._sentence.inside(opener))
-        free = [index for index, word in enumerate(self._words) if start <= word.start() < end]
-        firsts, lasts = free[:1] if from_start else free, free[-1:] if to_end else free
-        runs = [(a, b) for a in firsts for b in lasts if a <= b and inner.strip()]
-        if not runs:
-            return (-math.inf, start, start) if from_start else (-math.inf, end, end)
-        sums = [0.0, *itertools.accumulate(share - _BELONGS for share in self._shares[opener])]
-        worth, a, b = max((sums[b + 1] - sums[a], a, b) for a, b in runs)
-        left, right = self._words[a].start(), self._words[b].end()
-        # It encloses as much punctuation as it does in the source.
-        left -= min(_punctuation(inner), _punctuation(self._text[start:left][::-1]))
-        right += min(_punctuation(inner[::-1]), _punctuation(self._text[right:end]))
-        return worth, start if from_start else left, end if to_end else right
+def _edges(sentence: Sentence, opener: str) -> tuple[bool, bool]:
+    """Whether the pair began in an earlier sentence, and whether it ends in a later one."""
+    return not sentence.spans[opener].text, not sentence.spans[sentence.closers[opener]].text
 
 
 def _punctuation(text: str) -> int:

@@ -7,7 +7,8 @@ import regex
 from tf_transformer.application.protection.asking import Fault
 from tf_transformer.application.protection.sentence import MARK
 
-_SYMBOLS = "[]{}<>|\\_^`*=@"
+_BRACKETS = "[]{}<>|"
+_SYMBOLS = _BRACKETS + "\\_^`*=@"
 _CODE_LIKE = regex.compile(
     r"""(?<![\w\[{<]) (?: [\[{<]++ [\w.\-]++ [\]}>]++ | \[ [^\[\]=]*+ = [^\[\]]*+ \]
                       | (?<![^\s("']) [:\#$%@~^]++ [A-Za-z] \w*+ [:\#$%@~^]*+ | \w++ = \S*\w )""",
@@ -22,5 +23,6 @@ def changed(source: str, translation: str) -> list[Fault]:
     )
     words = [word for word in _CODE_LIKE.findall(ours) if theirs.count(word) < ours.count(word)]
     signs = [sign for sign in _SYMBOLS if ours.count(sign) != theirs.count(sign)]
+    signs = [sign for sign in signs if sign in ours or sign in _BRACKETS]
     bearers = [word for word in f"{ours} {theirs}".split() if {*word} & {*signs}]
     return [Fault("symbols", word) for word in words or bearers[:3]]
