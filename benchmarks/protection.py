@@ -301,7 +301,7 @@ def main():
     tagged = ROOT / "alignment" / "tagged.en-de.tsv"
     for name in arguments.tests or tests.keys() - {"messages"}:
         if name.startswith("tag"):
-            pairs = [line.split("\t") for line in read_lines(tagged)]
+            pairs = [line.split("\t") for line in tagged.read_text("utf-8").splitlines()]
         else:
             usual = tatoeba if name == "everyday" else f"{stem}.en,{stem}.de"
             pairs = list(Corpus.load(arguments.data or usual))

@@ -145,13 +145,7 @@ class Job:
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float | None]:
         """The log-probabilities of the text's next pairs."""
-        sides = _checked(sources, "sources"), _checked(targets, "targets")
-        if len(sides[0]) != len(sides[1]):
-            raise UserError(
-                f"There are {len(sides[0]):,} sources but {len(sides[1]):,} targets; "
-                "each source needs one target."
-            )
-        pairs = [(clean(source), clean(target)) for source, target in zip(*sides, strict=True)]
+        pairs = [(clean(one), clean(other)) for one, other in checked_pairs(sources, targets)]
         scores = bare.score(self._engine, pairs, self._batch_size)
         for pair, score in zip(pairs, scores, strict=True):
             is_too_long = score is None and max(bare.count_pieces(self._engine, pair)) > self._limit
@@ -293,6 +287,16 @@ def _summed(text: str, parts: Sequence[Output]) -> Output:
     """The output whose `text` is made of these parts."""
     score, truncated = sum(one.score for one in parts), any(one.truncated for one in parts)
     return Output(text, score, truncated, tuple(fault for one in parts for fault in one.faults))
+
+
+def checked_pairs(sources: Iterable[str], targets: Iterable[str]) -> list[tuple[str, str]]:
+    sides = _checked(sources, "sources"), _checked(targets, "targets")
+    if len(sides[0]) != len(sides[1]):
+        raise UserError(
+            f"There are {len(sides[0]):,} sources but {len(sides[1]):,} targets; "
+            "each source needs one target."
+        )
+    return list(zip(*sides, strict=True))
 
 
 def _checked(lines: Iterable[str], name: str) -> list[str]:
