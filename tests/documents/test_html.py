@@ -2,6 +2,9 @@ import pytest
 from documents.rewritten import lines, rewritten, with_warnings
 
 from tf_transformer import UserError
+from tf_transformer.application.documents import Document
+from tf_transformer.application.translation.job import Translation
+from tf_transformer.engines import Languages
 
 
 @pytest.mark.parametrize(
@@ -121,6 +124,12 @@ def test_an_answer_that_would_damage_the_page_is_not_used(answer):
     assert text == source
     assert warning.startswith("line 3: the translation")
     assert warning.endswith("left untranslated.")
+
+
+def test_a_warning_shows_the_pages_own_markup():
+    document = Document("A <b>big</b> dog", ".html", Languages("en", "de"))
+    answer = Translation("Ein <g1>großer</g1> Hund", 0.0, False, ["no place for <g1> </g1>."])
+    assert document.write([answer])[1] == ["line 1: no place for <b> </b>."]
 
 
 def test_words_that_come_back_unchanged_keep_their_markup():

@@ -10,9 +10,9 @@ import threading
 from pathlib import Path
 
 import pytest
-from translator.fake_engine import FakeEngine
+from translator.fake_engine import Attending, FakeEngine
 
-from tf_transformer import UserError, engines
+from tf_transformer import Translator, UserError, engines
 from tf_transformer.cli import main, streams
 from tf_transformer.config import DecodingConfig
 from tf_transformer.text.lines import LINE_LIMIT
@@ -86,6 +86,20 @@ def test_n_best_is_one_json_object_for_each_line(engine, capsys):
     }
 
 
+def test_words_are_aligned_on_request(engine, monkeypatch, capsys):
+    aligning = Attending(lambda line: " ".join(reversed(line.upper().split())))
+    monkeypatch.setattr(engines, "load", lambda *_, **__: aligning)
+    Path("in.txt").write_text("the dog  runs\n\n")
+    assert translate("--json", "--alignments") == 0
+    records = [json.loads(line)["translations"][0] for line in capsys.readouterr().out.splitlines()]
+    assert [one["alignment"] for one in records] == [[[0, 2], [1, 1], [2, 0]], []]
+    align = Translator.from_engine(aligning).align
+    assert align(["the dog", ""], iter(["DOG THE", "A"])) == [[(0, 1), (1, 0)], []]
+    for sides, message in [((["a"], []), "1 sources but 0"), (("a", "b"), "list of strings")]:
+        with pytest.raises(UserError, match=message):
+            align(*sides)
+
+
 def test_strict_fails_on_a_warning_after_writing_everything(engine, capsys):
     assert translate("--strict") == 0
     Path("in.txt").write_text("endless\n" * 7 + "A dog.\n")
@@ -133,6 +147,8 @@ def test_pairs_are_scored(engine, capsys):
         (["--glossary=short.txt"], "short.txt"),
         (["--glossary=short.txt", "--noprotect"], "takes no glossary"),
         (["--glossary=short.txt", "--output=short.txt"], "same file as --glossary"),
+        (["--alignments"], "give --json"),
+        (["--alignments", "--json"], "gives no alignments"),
         (["--batch_size=0"], "batch_size must be"),
         (["--top_k=5", "--beam_size=2"], "uses no beam"),
         (["--beam_size=0"], "beam_size must be"),

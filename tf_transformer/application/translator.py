@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Self, cast
 
 from tf_transformer import engines, files
-from tf_transformer.application.translation.job import Job, Terms, Translation
-from tf_transformer.engines.batches import BATCH_SIZE
+from tf_transformer.application.translation.job import Job, Terms, Translation, checked_pairs
+from tf_transformer.engines import alignment
+from tf_transformer.engines.batches import BATCH_SIZE, check_batch_size
 from tf_transformer.engines.engine import Engine, Languages
 from tf_transformer.errors import UserError
 from tf_transformer.text.vocabulary import Vocabulary
@@ -193,6 +194,13 @@ class Translator:
         A pair with a blank side, or one that is too long for the model, has None.
         """
         return Job(self.engine, {}, batch_size).score(sources, targets)
+
+    def align(
+        self, sources: Iterable[str], targets: Iterable[str], *, batch_size: int = BATCH_SIZE
+    ) -> list[list[tuple[int, int]]]:
+        """For each pair, its (source word, target word) links. `str.split` counts words from 0."""
+        check_batch_size(batch_size)
+        return alignment.links(self.engine, checked_pairs(sources, targets), batch_size)
 
 
 @contextlib.contextmanager

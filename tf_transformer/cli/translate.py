@@ -27,7 +27,7 @@ from tf_transformer.errors import UserError
 from tf_transformer.text.lines import clean, read_raw_lines
 
 _BATCHES_SORTED_TOGETHER = 32
-_ONLY_FOR_LINES = ("targets", "json", "n_best", "keep_layout")
+_ONLY_FOR_LINES = ("targets", "json", "alignments", "n_best", "keep_layout")
 
 _logger = logging.getLogger(__name__)
 
@@ -51,6 +51,7 @@ def define_flags(flags: Flags) -> None:
     define_glossary_flag(flags)
     flags.define("strict", bool, False, "End with status 1 if there was any warning.")
     flags.define("json", bool, False, "Write JSON Lines with scores, as --n_best does.")
+    flags.define("alignments", bool, False, "With --json, link each word to its source word.")
     flags.define("targets", str, None, "Score this file's lines as translations of the input's.")
     flags.define("batch_size", int, BATCH_SIZE, "The most sentences to translate at once.")
     flags.define_settings(DecodingConfig)
@@ -102,6 +103,9 @@ def run(flags: Flags) -> None:
     if flags.document:
         _translate_document(flags, options)
         return
+    as_json = flags.json or flags.was_given("n_best")
+    if flags.alignments and (flags.targets or not as_json):
+        raise UserError("--alignments adds to translations in JSON; give --json, and no --targets.")
     if flags.input and (found := documents.format_of(flags.input)):
         advice = (
             f"{flags.input} seems to be {found.name}, whose syntax is damaged by translating line "
@@ -136,7 +140,7 @@ def run(flags: Flags) -> None:
             if flags.targets:
                 write(_scored(job, chunk))
             else:
-                write(_translated(job, chunk, flags.json or flags.was_given("n_best")))
+                write(_translated(job, chunk, as_json))
             advance(len(chunk))
     if flags.strict and (count := job.lines_with_warnings):
         raise UserError(
@@ -155,6 +159,7 @@ def _job(engine: Engine, options: Mapping[str, Any], flags: Flags) -> Job:
         protect=flags.protect,
         keep_layout=flags.keep_layout,
         glossary=flags.glossary,
+        alignments=flags.alignments,
         quiet=flags.document,  # A document's warnings name its entries, and not lines.
     )
 

@@ -19,6 +19,7 @@ from tf_transformer.text.lines import clean
 Escape = Callable[[str], str]  # Writes words in a format, so that they are not taken for markup.
 
 _TAG = re.compile(r"(</?g\d+>|<x\d+/>|\{x\d+\})")
+_LONGEST_SHOWN = 40  # Characters of a piece of markup, in a warning.
 _SPACES = re.compile(r"[ \t\r\n]+")
 _END_OF_A_WORD = regex.compile(r"[\p{LC}\d.,;!?]")
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
@@ -62,6 +63,11 @@ class Line:
                 pieces.append(self._markup.get(part) or Piece(Kind.WORDS, write(part), part))
             pieces += [wrap] if wrap else []
         return pieces
+
+    def spelled_out(self, warning: str) -> str:
+        """With the document's own markup in the place of our tags."""
+        shown = {tag: piece.raw[:_LONGEST_SHOWN] for tag, piece in self._markup.items()}
+        return _SPACES.sub(" ", _TAG.sub(lambda tag: shown.get(tag[0], tag[0]), warning))
 
     def _add(self, nodes: Sequence[Node], parent: str) -> None:
         for node, following in itertools.zip_longest(nodes, nodes[1:]):

@@ -146,7 +146,7 @@ class Rewriter:
         pieces, outcome = line.source, Outcome.UNFINISHED
         if answer := next(self._answers):
             for warning in answer.warnings:
-                self.warn(place, warning)
+                self.warn(place, line.spelled_out(warning))
             try:
                 pieces, outcome = line.pieces(answer.text, escape), Outcome.TRANSLATED
             except Unusable as fault:
