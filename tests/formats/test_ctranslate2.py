@@ -1,16 +1,22 @@
 import dataclasses
 import itertools
+import platform
 import re
 import shutil
+import signal
+import subprocess
+import threading
 from pathlib import Path
 from unittest.mock import Mock
 
+import commands
 import ctranslate2 as ctranslate2_runtime
 import numpy as np
 import pytest
 from formats.random_models import SENTENCES, random_engine
 
 from tf_transformer import Corpus, TransformerConfig, UserError, engines, interop
+from tf_transformer.engines.ctranslate2 import lanes
 from tf_transformer.engines.ctranslate2 import writer as ctranslate2
 from tf_transformer.settings import setting
 from tf_transformer.text import shortlist
@@ -101,10 +107,10 @@ def test_many_batches_go_side_by_side_unless_the_files_have_gone(exported, tmp_p
     engine, orphan = engines.load(copy), engines.load(copy)
     batches = [[f"{text} {n}" for text in SENTENCES[:3]] for n in range(5)] + [[]]
     expected = [[best.text for [best] in engine.translate(b, engine.decoding)] for b in batches]
-    for one, lanes in ((engine, 4), (orphan, 1)):
+    for one, count in ((engine, 4), (orphan, 1)):
         found = one.translate_batches(batches, engine.decoding)
         assert [[best.text for [best] in batch] for batch in found] == expected
-        assert one._lanes.side_by_side.num_translators == lanes
+        assert one._lanes.side_by_side.num_translators == count
         shutil.rmtree(copy, ignore_errors=True)
 
 
@@ -116,11 +122,90 @@ def test_it_takes_a_gpu_and_the_cpu_if_that_fails(exported, monkeypatch, caplog)
     monkeypatch.setattr(ctranslate2_runtime, "Translator", opened)
     monkeypatch.setattr(ctranslate2_runtime, "get_cuda_device_count", lambda: 1)
     monkeypatch.setattr(ctranslate2_runtime, "get_supported_compute_types", lambda _: {"float32"})
-    assert engines.load(path)._lanes.side_by_side is on_gpu
+    monkeypatch.setattr(lanes, "load_cublas", loading := Mock())
+    assert engines.load(path)._lanes.side_by_side is on_gpu and loading.called
 
     on_gpu.score_batch.side_effect = RuntimeError("Library libcublas.so.12 is not found")
     assert engines.load(path, precision="float32")._lanes.alone.compute_type == "float32"
     assert "runs on the CPU: Library libcublas" in caplog.text
+
+
+_ALONE_AND_TOGETHER = """
+import itertools, sys
+from tf_transformer import Corpus, engines
+engine = engines.load(sys.argv[1])
+lines = [source for source, _ in itertools.islice(Corpus.load("demo"), 80)]
+texts = [" ".join(lines[n : n + 1 + n % 5]) for n in range(40)]
+alone = [engine.translate([text], engine.decoding)[0] for text in texts]
+assert engine.translate(texts, engine.decoding) == alone
+scores = [engine.score([text], [line])[0] for text, line in zip(texts, lines)]
+assert engine.score(texts, lines[:40]) == scores
+"""
+
+
+@pytest.mark.slow
+def test_in_int8_an_answer_does_not_depend_on_its_batch(exported):
+    """Padding matters most to the kernels for AVX2."""
+    path = exported("real", "ctranslate2", "int8").path
+    isa = "AVX2" if platform.machine() == "x86_64" else None
+    commands.python(_ALONE_AND_TOGETHER, path, CT2_FORCE_CPU_ISA=isa, ONEDNN_MAX_CPU_ISA=isa)
+
+
+@pytest.mark.slow
+def test_ctrl_c_is_heard_during_a_batch_and_starts_no_more(exported, monkeypatch):
+    engine = engines.load(exported("real", "ctranslate2", "int8").path)
+    started, heard, search = [], threading.Event(), engine._search
+
+    def interrupted(*arguments):
+        started.append(threading.current_thread())
+        if started[0] is threading.current_thread():
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        assert heard.wait(60)
+        return search(*arguments)
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr(engine, "_search", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        list(engine.translate_batches([SENTENCES[:1]] * 50, engine.decoding))
+    heard.set()
+    started[0].join()
+    assert len(started) == 1
+
+
+@pytest.mark.slow
+def test_a_second_caller_does_not_wait_for_the_first(exported, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    shared = engines.load(exported("real", "ctranslate2", "int8").path)._lanes
+    first = shared.map(lambda translator, _: translator, range(2), 1)
+    assert next(first) is shared.alone
+    [second] = shared.map(lambda translator, _: translator, range(1), 1)
+    assert second is not shared.alone and second.num_translators == 3
+
+
+_OPEN_CUBLAS = """
+import ctypes
+from tf_transformer.engines.ctranslate2.lanes import load_cublas
+load_cublas()
+print(ctypes.CDLL("libcublas.so.12").answer())
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc") or platform.system() != "Linux", reason="needs cc")
+def test_the_loader_finds_pips_cublas_by_its_bare_name(tmp_path):
+    """Two stand-ins lie where the package nvidia-cublas-cu12 has its libraries."""
+    (folder := tmp_path / "nvidia" / "cublas" / "lib").mkdir(parents=True)
+    for name, code, needs in (
+        ("libcublasLt.so.12", "int light(void) { return 12; }", []),
+        (
+            "libcublas.so.12",
+            "int light(void); int answer(void) { return light(); }",
+            ["libcublasLt.so.12"],
+        ),
+    ):
+        (folder / "code.c").write_text(code)
+        options = ["-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", name]
+        subprocess.run(["cc", *options, "code.c", *needs], cwd=folder, check=True)
+    assert commands.python(_OPEN_CUBLAS, PYTHONPATH=f"{tmp_path}:{commands.ROOT}").stdout == "12\n"
 
 
 def test_a_setting_that_it_cannot_express_is_refused_by_name():

@@ -41,7 +41,7 @@ def calibrated(
     Without clean `sources`, a model that translates from English gets our own, and any other keeps
     the settings that it has.
     """
-    vocabulary, config = description.vocabulary, model.config
+    vocabulary, config = description.vocabulary, description.config
     settings = description.alignment or AlignmentSettings.default(config)
     if not sources and languages.base(description.languages.source or "und") == "en":
         sources = Path(__file__).with_suffix(".txt").read_text("utf-8").splitlines()
