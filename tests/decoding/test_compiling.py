@@ -205,3 +205,26 @@ def test_half_precision_is_asked_for_and_loses_no_weights(tmp_path):
         engines.load(tmp_path / "large", precision="float16")
     with pytest.raises(tft.UserError, match="jit_compile must be one of auto, off, on"):
         engines.load(tmp_path / "model", jit_compile="step")
+
+
+@pytest.mark.slow
+def test_other_beam_sizes_share_a_graph_and_nothing_evicts_the_default():
+    engine = random_engine(num_decoder_layers=1)
+    default, sentences = engine.decoding, SENTENCES[:2]
+    searcher = engine.searcher(default)
+    found = [
+        engine.translate(sentences, default.replace(beam_size=n, n_best=n)) for n in range(1, 8)
+    ]
+    assert [len(beams[0]) for beams in found] == list(range(1, 8))
+    graphs = searcher.graph, searcher.any_beam
+    assert [graph.experimental_get_tracing_count() for graph in graphs] == [1, 1]
+    for n in range(10, 20):
+        engine.searcher(default.replace(extra_length=n))
+    assert engine.searcher(default) is searcher
+
+    engine.decoding = two = default.replace(beam_size=2, n_best=2)
+    texts = [
+        [[one.text for one in beam] for beam in its]
+        for its in (found[1], engine.translate(sentences, two))
+    ]
+    assert texts[0] == texts[1]

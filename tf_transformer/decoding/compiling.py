@@ -83,19 +83,22 @@ class Searcher:
     def __init__(self, model: Transformer, decoding: DecodingConfig, jit_compile: str) -> None:
         warn_of_new_gpus()
         self._config, self._jit_compile = model.config, jit_compile
-        self._steps: collections.Counter[Shape] = collections.Counter()
+        self._beam_size = decoding.beam_size
+        self._steps: collections.Counter[tuple[Shape, int]] = collections.Counter()
         sampler = new_sampler(decoding, model.config.vocab_size) if decoding.samples else None
 
         def find(
-            source_ids: tf.Tensor, n_best: tf.Tensor, seed: tf.Tensor
+            source_ids: tf.Tensor, n_best: tf.Tensor, seed: tf.Tensor, beam_size: Any = None
         ) -> tuple[Hypotheses, tf.Tensor]:
             with _matrices_cast_once(model), forward_pass(quantizable=False):
                 if sampler is None:
-                    return search(model, source_ids, decoding, n_best)
+                    return search(model, source_ids, decoding, n_best, beam_size)
                 return sample(model, source_ids, decoding, sampler, seed)
 
         any_shape = [tf.TensorSpec([None, None], tf.int32), *[tf.TensorSpec([], tf.int32)] * 2]
-        self.graph = traced(find, input_signature=any_shape)
+        self.graph = traced(lambda *inputs: find(*inputs), input_signature=any_shape)
+        # One more graph serves all other beam sizes.
+        self.any_beam = traced(find, input_signature=[*any_shape, any_shape[-1]])
         self.programs = traced(find, jit_compile=True)
 
     def __call__(
@@ -104,20 +107,24 @@ class Searcher:
         n_best: int,
         seed: int,
         room: Callable[[int], int] = lambda length: _ROWS[-1],
+        beam_size: int | None = None,
     ) -> Iterator[list[Found]]:
         """Searches batches of padded ids. `room` gives the most rows for a padded length.
 
-        A beam search takes any `n_best` without a new graph. Sampling takes only its options' own.
+        A beam search takes any `n_best` and `beam_size`. Sampling takes only its options' own.
         """
+        beam = beam_size or self._beam_size
         shapes = [self.padded_shape(len(batch), batch.shape[1], room) for batch in batches]
         for batch, shape in zip(batches, shapes, strict=True):
-            self._steps[shape] += batch.shape[1]  # A search takes about a step for each piece.
+            self._steps[shape, beam] += batch.shape[1]  # About a step for each piece.
         for number, (batch, shape) in enumerate(zip(batches, shapes, strict=True)):
             if not len(batch):
                 yield []
                 continue
             options = tf.constant(n_best), tf.constant((seed + number) % 2**31)
-            found = self._compiled(batch, shape, *options)
+            found = self._compiled(batch, shape, beam, *options)
+            if not found and beam != self._beam_size:
+                found = self.any_beam(tf.constant(batch), *options, tf.constant(beam))
             hypotheses, caps = found or self.graph(tf.constant(batch), *options)
             fields = [field.numpy()[:, :n_best].copy() for field in hypotheses]
             yield list(map(Found, *fields, caps.numpy()[: len(batch)]))
@@ -130,16 +137,16 @@ class Searcher:
         rounded = next((n for n in _ROWS if n >= rows), rows)
         return Shape(max(rows, min(rounded, room(length))), length)
 
-    def _compiled(self, batch: np.ndarray, shape: Shape, *options: tf.Tensor) -> Any:
+    def _compiled(self, batch: np.ndarray, shape: Shape, beam: int, *options: tf.Tensor) -> Any:
         """The result of the program for `shape`, or None if that is not to be compiled."""
-        repaid = self._steps[shape] >= _STEPS_THAT_REPAY_COMPILING
+        repaid = self._steps[shape, beam] >= _STEPS_THAT_REPAY_COMPILING
         if self._jit_compile == "off" or (self._jit_compile == "auto" and not repaid):
             return None
         source_ids = np.full(shape, self._config.pad_id, np.int32)
         # Spare rows repeat the sentences, so that they are done as soon as those are.
         source_ids[:, : batch.shape[1]] = np.resize(batch, (shape.rows, batch.shape[1]))
         try:
-            return self.programs(tf.constant(source_ids), *options)
+            return self.programs(tf.constant(source_ids), *options, beam)
         except tf.errors.OpError as error:
             reason = f"XLA could not run the search ({error.message.strip().splitlines()[0]})."
             if self._jit_compile == "on":

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_transformer import files
+from tf_transformer.backend import forward_pass
 from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding import alignment
 from tf_transformer.decoding.beam_search import NEVER
@@ -25,6 +26,7 @@ from tf_transformer.stored.model_directory import AlignmentSettings, Description
 from tf_transformer.text.vocabulary import Vocabulary
 
 _GRAPHS_KEPT = 4  # Each set of options has its own, of some 25 MB.
+_FEW = 4  # Pairs. So many are aligned sooner without a graph than one is traced.
 _IDS = tf.TensorSpec([None, None], tf.int32)
 
 
@@ -53,6 +55,7 @@ class ModelEngine(Engine):
             functools.partial(log_probabilities, model), [_IDS, _IDS], autograph=False
         )
         self._aligners = functools.lru_cache(1)(functools.partial(_aligner, model))
+        self._aligned = 0
 
     @classmethod
     def load(cls, directory: Path, options: EngineConfig) -> Self:
@@ -89,7 +92,7 @@ class ModelEngine(Engine):
             return most_rows(batch_size, self.search_memory(decoding, length - 1))
 
         ids = list(map(self.padded_ids, batches))
-        for found in self.searcher(decoding)(ids, decoding.n_best, seed, room):
+        for found in self.searcher(decoding)(ids, decoding.n_best, seed, room, decoding.beam_size):
             yield list(map(self._hypotheses, found))
 
     def search_memory(self, decoding: DecodingConfig, length: int) -> int:
@@ -99,17 +102,25 @@ class ModelEngine(Engine):
         return super().search_memory(decoding, length)
 
     def searcher(self, decoding: DecodingConfig) -> Searcher:
-        """What holds the graphs for these options."""
-        traced = decoding.replace(seed=None, n_best=decoding.n_best if decoding.samples else 1)
-        return self._searchers(traced, choose_xla(self.jit_compile, decoding))
+        """What holds the graphs for these options, whatever their beam size."""
+        for options in (self.decoding, decoding):  # So the default's are never the least recent.
+            free = {} if options.samples else {"n_best": 1, "beam_size": self.decoding.beam_size}
+            traced = options.replace(seed=None, **free)
+            searcher = self._searchers(traced, choose_xla(self.jit_compile, options))
+        return searcher
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         target_ids = self.padded_ids(targets, target=True)
         return self._score(self.padded_ids(sources), target_ids).numpy().tolist()
 
     def attention(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray:
-        target_ids = self.padded_ids(targets, target=True)
-        return self._aligners(self.alignment)(self.padded_ids(sources), target_ids).numpy()
+        ids = (
+            tf.constant(self.padded_ids(sources)),
+            tf.constant(self.padded_ids(targets, target=True)),
+        )
+        aligner = self._aligners(self.alignment)
+        self._aligned += len(sources)
+        return (aligner if self._aligned > _FEW else aligner.python_function)(*ids).numpy()
 
     def _hypotheses(self, found: Found) -> list[Hypothesis]:
         ids, lengths, scores, cap = found
@@ -121,7 +132,10 @@ class ModelEngine(Engine):
 
 
 def _aligner(model: Transformer, settings: AlignmentSettings | None) -> Any:
-    attention = functools.partial(alignment.attention, model, settings=settings)
+    @forward_pass(quantizable=False)
+    def attention(source_ids: tf.Tensor, target_ids: tf.Tensor) -> tf.Tensor:
+        return alignment.attention(model, source_ids, target_ids, settings)
+
     return tf.function(attention, [_IDS, _IDS], autograph=False)
 
 

@@ -19,6 +19,7 @@ _WINDOW = 5  # Neighbouring pieces. Fewer may rightly have no counterpart, as an
 # Models drop whole sentences far more often than phrases, and a sentence's mean varies less than
 # a window's. So what lies between two stops needs this many times the attention.
 _SENTENCE = 6
+_PUNCTUATION = 0.1  # Its say in where a word belongs, beside a piece with letters.
 _STOP = regex.compile(r"""[.!?…।؟]["'”’»)]*+\s++(?![\p{Ll}\d])|[。！？][」』”]*+""")
 _BYTE = re.compile("<0x([0-9A-F])[0-9A-F]>")
 
@@ -63,9 +64,11 @@ class Alignment:
         """
         # A piece that draws attention from everywhere says little about any one step.
         weights = self.weights / np.sqrt(self.weights.sum(0) + 1e-9)
-        rows = _overlaps(target_spans, _spans(self.target, self.target_pieces))
+        # The stop in "seen." must not take the word to the source's last.
+        says = np.where(_are_words(self.target_pieces), 1, _PUNCTUATION)
+        rows = _overlaps(target_spans, _spans(self.target, self.target_pieces)) * says
         columns = _overlaps(source_spans, self._source_spans)
-        return rows @ weights @ columns.T / np.maximum(rows.sum(1, keepdims=True), 1)
+        return rows @ weights @ columns.T / np.maximum(rows.sum(1, keepdims=True), _PUNCTUATION)
 
     def links(self) -> list[tuple[int, int]]:
         """(source word, target word) for each target word, as `str.split` counts them from 0."""
@@ -100,7 +103,7 @@ class Alignment:
         stops = [0, *(stop.end() for stop in _STOP.finditer(self.source)), len(self.source)]
         if len(sentences := list(itertools.pairwise(dict.fromkeys(stops)))) > 1:
             inside = _overlaps(sentences, self._source_spans) > 0
-            counted = inside & [any(map(str.isalnum, piece)) for piece in self.source_pieces]
+            counted = inside & _are_words(self.source_pieces)
             sizes = counted.sum(1)
             # Not a lone abbreviation.
             kept = sizes > [1 if " " in self.source[a:b].strip() else 3 for a, b in sentences]
@@ -116,6 +119,10 @@ class Alignment:
 def words(text: str) -> list[Span]:
     """Where the words of `text.split()` lie."""
     return [word.span() for word in re.finditer(r"\S+", text)]
+
+
+def _are_words(pieces: Sequence[str]) -> np.ndarray:
+    return np.array([any(map(str.isalnum, piece)) for piece in pieces])
 
 
 def _spans(text: str, pieces: Sequence[str]) -> np.ndarray:
