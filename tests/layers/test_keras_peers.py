@@ -114,6 +114,14 @@ def test_encoder_and_decoder_layers_equal_keras_nlp(kind, norm_first):
             check(attached, {"memory_mask": KEY_MASK}, {"encoder_padding_mask": both})
 
 
+def test_each_way_to_mark_padding_means_the_same():
+    layer = layers.MultiHeadAttention(3)
+    expected = layer(masked(X, X_MASK))[X_MASK]
+    for options in ({name: X_MASK} for name in ("query_mask", "value_mask", "key_mask")):
+        assert_allclose(layer(X, **options)[X_MASK], expected, atol=1e-6)
+    assert_allclose(layer(X, attention_mask=X_MASK.tolist())[X_MASK], expected, atol=1e-6)
+
+
 def test_segments_are_combined_with_keras_mask():
     layer, segments = layers.EncoderLayer(3, 20), np.int32([[1, 1, 2, 2, 2]] * 2)
     output = layer(masked(X, X_MASK), attention_mask=layers.Segments(segments, segments))

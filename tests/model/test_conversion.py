@@ -63,8 +63,7 @@ def test_keras_exports_work_before_any_call(state, tmp_path):
     model.export(tmp_path / "saved", verbose=False)
     model.export(tmp_path / "model.tflite", "litert", verbose=False)
     expected = model(inputs)
-    assert_allclose(
-        tf.saved_model.load(tmp_path / "saved").serve(list(inputs)), expected, atol=1e-5
-    )
+    loaded = tf.saved_model.load(tmp_path / "saved")
+    assert_allclose(loaded.serve(list(inputs)), expected, atol=1e-5)
     for content in (converted, (tmp_path / "model.tflite").read_bytes()):
         assert_allclose(run_tflite(content, inputs), expected, atol=1e-4)

@@ -12,7 +12,8 @@ Section 3 of the paper, in its order:
     3.4    embeddings, shared with the output       embedding.py, `PositionalEmbedding`
     3.5    sin(pos / 10000^(2i/d_model)) and cos    embedding.py, `sinusoids`
 
-`model/transformer.py` stacks them as in Figure 1. Other kinds of attention are in `variants/`.
+`model/transformer.py` stacks them as in Figure 1. The other files go beyond the paper: more
+kinds of attention are in `variants/`, and `basic.py` and `keras_masks.py` fit the layers to Keras.
 
 In a mask, True means "may attend". Layers also hide what Keras' `mask_zero` marks as padding.
 """

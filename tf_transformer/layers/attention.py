@@ -1,6 +1,5 @@
 """Scaled dot-product attention and multi-head attention (section 3.2)."""
 
-import functools
 from typing import Any, NamedTuple
 
 import keras
@@ -10,7 +9,8 @@ from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers import variants
 from tf_transformer.layers.basic import Dense, Dropout
-from tf_transformer.layers.masks import Mask, without_padding
+from tf_transformer.layers.keras_masks import padding_of, without_padding
+from tf_transformer.layers.masks import Mask
 from tf_transformer.layers.variants import Operands, Product, scoring
 from tf_transformer.layers.variants.dropout import drop_weights
 from tf_transformer.layers.variants.rotary import rotate_query_and_key
@@ -182,8 +182,9 @@ class MultiHeadAttention(backend.WatchableLayer):
         append. With `return_attention_scores`, the weights [batch, heads, queries, keys] come last.
         """
         self._check_self_attention(value, key, relative_bias)
-        value, value_mask = (query, query_mask) if value is None else (value, value_mask)
-        padding = None if cache is not None else _padding((value, value_mask), (key, key_mask))
+        if value is None:
+            value, value_mask = query, query_mask if value_mask is None else value_mask
+        padding = None if cache is not None else padding_of((value, value_mask), (key, key_mask))
         attention_mask = without_padding(attention_mask, padding)
 
         query = self._split_heads(self.query_dense(query), self.d_k)
@@ -192,10 +193,7 @@ class MultiHeadAttention(backend.WatchableLayer):
             query, key = rotate_query_and_key(query, projected.key, positions, cache)
             projected = KeyValue(key, projected.value)
 
-        if self.attention == "scaled_dot_product":
-            score: Product = scaled_dot_product
-        else:
-            score = scoring.choose(self.attention, self.score_vector)
+        score = scoring.choose(self.attention, self.score_vector) or scaled_dot_product
         plain = Operands(
             query, projected.key, projected.value, mask=None, score=score, weighted_sum=ops.matmul
         )
@@ -215,10 +213,7 @@ class MultiHeadAttention(backend.WatchableLayer):
         if cache is not None:
             results.append(projected)
         if return_attention_scores:
-            full = variants.apply(plain, options, in_blocks=False)
-            weights = backend.softmax(full.score(full.query, full.key), full.mask)
-            allowed = 1 if full.mask is None else ops.cast(full.mask, weights.dtype)
-            results.append(weights * allowed)  # As in Keras, a query that may see nothing gives 0.
+            results.append(variants.weights(plain, options))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _split_heads(self, x: Tensor, depth: int) -> Tensor:
@@ -245,10 +240,3 @@ class MultiHeadAttention(backend.WatchableLayer):
         names += ("num_kv_heads", "use_bias", "rotary")
         dropout = {"dropout": self.weights_dropout.rate} if self.weights_dropout else {}
         return super().get_config() | {name: getattr(self, name) for name in names} | dropout
-
-
-def _padding(*inputs: tuple[Any, Any]) -> Tensor | None:
-    """Keras' masks of these inputs as one. Each is given beside its input, or attached to it."""
-    masks = (backend.mask_of(x) if mask is None else mask for x, mask in inputs if ops.is_tensor(x))
-    found = [mask for mask in masks if mask is not None]
-    return functools.reduce(ops.logical_and, found) if found else None

@@ -1,6 +1,5 @@
-"""Keras' Dense, normalisations and Dropout, with faster kernels, and a way to set Keras' mask."""
+"""Keras' Dense, normalisations and Dropout, with faster kernels."""
 
-from collections.abc import Sequence
 from typing import Any, Self
 
 import keras
@@ -64,17 +63,6 @@ class Dropout(backend.ReadsPassSeeds, keras.layers.Dropout):
         if not training or not self.rate:
             return inputs
         return backend.dropout(inputs, self.rate, self.seed_generator)
-
-
-@keras.saving.register_keras_serializable("tf_transformer")
-class AttachMask(keras.layers.Layer):
-    """From [x, is_token] to x with Keras' mask, which later layers follow by themselves."""
-
-    def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        return ops.copy(inputs[0])
-
-    def compute_mask(self, inputs: Sequence[Tensor], previous_mask: Any = None) -> Tensor:
-        return inputs[1]
 
 
 def _swish(x: Tensor) -> Tensor:

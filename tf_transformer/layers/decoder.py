@@ -7,7 +7,7 @@ import keras
 from tf_transformer import backend
 from tf_transformer.backend import Shape, Tensor
 from tf_transformer.layers.attention import KeyValue
-from tf_transformer.layers.masks import without_padding
+from tf_transformer.layers.keras_masks import without_padding
 from tf_transformer.layers.residual import ResidualLayer, given
 
 

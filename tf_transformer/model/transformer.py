@@ -11,7 +11,8 @@ from tf_transformer.backend import Tensor
 from tf_transformer.backend.batches import IdLimits, find_start, ragged_like
 from tf_transformer.config import TransformerConfig
 from tf_transformer.layers import DecoderLayer, EncoderLayer, KeyValue, PositionalEmbedding
-from tf_transformer.layers.basic import NORMS, AttachMask
+from tf_transformer.layers.basic import NORMS
+from tf_transformer.layers.keras_masks import AttachMask
 from tf_transformer.layers.masks import Mask, Segments, for_all_queries, positions_in
 from tf_transformer.layers.residual import given
 from tf_transformer.layers.variants.relative import RelativePositions
@@ -152,7 +153,7 @@ class Transformer(KerasModel):
         mask = is_token if segments is None else Segments(segments, segments)
         positions = positions_in(is_token if segments is None else segments)
         x = self._encoder(source_ids, positions, mask, training)
-        return AttachMask(dtype=self.dtype_policy)([x, is_token])
+        return AttachMask(dtype=self.dtype_policy.name)([x, is_token])
 
     def _encoder(self, ids: Tensor, positions: Tensor, mask: Mask, training: bool | None) -> Tensor:
         x, mask = self.embedding(ids, positions, training=training), for_all_queries(mask)

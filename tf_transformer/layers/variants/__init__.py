@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
+from tf_transformer import backend
 from tf_transformer.backend import Tensor
 from tf_transformer.layers import masks
 from tf_transformer.layers.variants import cache, groups, relative, window
 from tf_transformer.layers.variants.operands import Operands, Product
 
-__all__ = ["Operands", "Options", "Product", "apply"]
+__all__ = ["Operands", "Options", "Product", "apply", "weights"]
 
 
 class Options(NamedTuple):
@@ -34,16 +35,20 @@ class Options(NamedTuple):
     relative_bias: Tensor | None
 
 
-def apply(operands: Operands, options: Options, in_blocks: bool = True) -> Operands:
-    """Adds the mask and the chosen variants to the paper's operands.
-
-    Without `in_blocks`, a window is only a mask, so that the scores are one full matrix.
-    """
+def apply(operands: Operands, options: Options) -> Operands:
+    """Adds the mask and the chosen variants to the paper's operands."""
     if options.cache is not None:
         return _with_cache(operands, options)
-    if options.window and in_blocks:
+    if options.window:
         return _in_blocks(operands, options, options.window)
     return _over_all_keys(operands, options)
+
+
+def weights(operands: Operands, options: Options) -> Tensor:
+    """The attention weights as one full matrix. As in Keras, a query that sees nothing has 0s."""
+    full = (_over_all_keys if options.cache is None else _with_cache)(operands, options)
+    found = backend.softmax(full.score(full.query, full.key), full.mask)
+    return found if full.mask is None else found * ops.cast(full.mask, found.dtype)
 
 
 def _over_all_keys(operands: Operands, options: Options) -> Operands:

@@ -31,6 +31,7 @@ class Additive(NamedTuple):
         return ops.sum(hidden * vector, -1)
 
 
-def choose(kind: str, vector: Tensor | None) -> Product:
-    """The score function for "additive" or "dot_product"."""
-    return Additive(vector) if kind == "additive" else dot_product
+def choose(kind: str, vector: Tensor | None) -> Product | None:
+    """The score function of that kind, or None for the paper's."""
+    others: dict[str, Product] = {"additive": Additive(vector), "dot_product": dot_product}
+    return others.get(kind)
