@@ -7,7 +7,7 @@ import numpy as np
 
 from tf_transformer import Corpus, TransformerConfig, Vocabulary
 from tf_transformer.config import DecodingConfig
-from tf_transformer.stored.model_directory import Languages
+from tf_transformer.stored.model_directory import AlignmentSettings, Languages
 
 _EAGERNESS_TO_END = 1.0
 
@@ -43,4 +43,6 @@ def random_engine(decoding=None, **settings):
         embeddings[config.end_id] = _EAGERNESS_TO_END * last_bias / (last_bias @ last_bias)
     model.embedding.output_matrix.assign(embeddings)
     decoding = decoding or DecodingConfig(beam_size=3, extra_length=6)
-    return ModelEngine(model, vocabulary(), decoding, Languages("en", "de"))
+    engine = ModelEngine(model, vocabulary(), decoding, Languages("en", "de"))
+    engine.alignment = AlignmentSettings.default(config)  # That spares each export a calibration.
+    return engine

@@ -6,7 +6,7 @@ from formats.random_models import random_engine
 
 from tf_transformer import UserError, engines, interop
 from tf_transformer.cli import run_command
-from tf_transformer.engines import probes
+from tf_transformer.engines import Hypothesis, probes
 from tf_transformer.engines.ctranslate2 import writer as ctranslate2
 from tf_transformer.engines.ctranslate2.engine import CTranslate2Engine
 from tf_transformer.engines.saved_model import writer as saved_model
@@ -27,6 +27,10 @@ def tree(directory):
         ({"format": "onnx"}, "format must be one of saved_model, tflite, ctranslate2"),
         ({"format": "tflite", "quantize": "int2"}, "quantize must be one of int8, float16"),
         ({"format": "saved_model", "quantize": "int8"}, "SavedModel is float32"),
+        ({"format": "ctranslate2", "quantize": "int4"}, "int4 needs format=tflite or web"),
+        ({"format": "tflite", "quantize": "full_int8"}, "needs calibration"),
+        ({"format": "tflite", "calibration": []}, "calibration is for quantize=full_int8"),
+        ({"format": "web", "configure_converter": print}, "is for a TFLite export"),
         ({"format": "tflite", "top_k": 3}, "stores no top_k"),
         ({"format": "tflite", "beam_size": 0}, "beam_size must be at least 1"),
         ({"format": "tflite"}, "absent is not a directory"),
@@ -95,7 +99,7 @@ def swap_norms(monkeypatch):
 
 
 def break_search(monkeypatch):
-    monkeypatch.setattr(CTranslate2Engine, "_text", lambda self, pieces: "Wrong")
+    monkeypatch.setattr(CTranslate2Engine, "_hypothesis", lambda *_: Hypothesis("Wrong", 0, False))
 
 
 def break_runtime(monkeypatch):

@@ -1,13 +1,21 @@
 """What is particular to TFLite with fixed shapes. test_formats.py has the rest."""
 
+import json
+import re
+import sys
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_litert.tools import flatbuffer_utils
-from formats.random_models import SENTENCES
+from commands import ROOT, run
+from formats.random_models import SENTENCES, random_engine
 
 from tf_transformer import Translator, UserError, engines, interop
+from tf_transformer.config import DecodingConfig
+from tf_transformer.engines import numpy_search
+from tf_transformer.text.lines import clean
 
 pytestmark = pytest.mark.slow
 # The shipped model has sixteen signatures, which are slow to convert.
@@ -76,6 +84,31 @@ def test_sentences_of_every_bucket_and_past_the_last_equal_the_models(source, lo
     assert ours.score(texts[:2], texts[4:6]) == pytest.approx(
         models.score(texts[:2], texts[4:6]), abs=0.01
     )
+
+
+def test_the_manuals_client_translates_with_litert_alone(source, exported):
+    manual = (ROOT / "docs/tflite.md").read_text("utf-8")
+    [code] = [c for c in re.findall(r"```python\n(.*?)```", manual, re.S) if "search_" in c]
+    assert len([line for line in code.splitlines() if line]) <= 18
+    texts = ["I like dogs.", "The\tcafe\u0301 is open.\r\n", " and ".join(["I read a book"] * 7)]
+    barred = "import sys; sys.modules.update(tensorflow=None, tf_transformer=None)"
+    script = f"{barred}\n{code}\nprint(json.dumps(list(map(translate, {[*texts, ' ']!a}))))"
+    path = exported("real", "fixed", "int8").path
+    found = json.loads(run([sys.executable, "-c", script], cwd=path).stdout)
+    engine = engines.load(path)
+    assert engine.padded_ids(texts[2:]).size > 32 and found[0] == "Ich mag Hunde."
+    expected = engine.translate(list(map(clean, texts)), engine.decoding)
+    assert found == [*(best.text for [best] in expected), ""]
+
+
+def test_the_files_own_search_is_used_and_outgrows_its_first_cache(monkeypatch, tmp_path):
+    model = random_engine(DecodingConfig(beam_size=2, extra_length=30), num_decoder_layers=1)
+    engine = engines.load(interop.export(model, "tflite", tmp_path, fixed_shapes=True).path)
+    monkeypatch.delattr(numpy_search, "beam_search")
+    texts = ["é" * 15, "Hi"]
+    found, expected = (one.translate(texts, model.decoding) for one in (engine, model))
+    assert model.padded_ids(texts).shape[1] == 32 and expected[0][0].truncated
+    assert found == [[e._replace(score=pytest.approx(e.score, abs=1e-3))] for [e] in expected]
 
 
 def test_a_full_cache_moves_on_to_the_next_signature(source, loaded):

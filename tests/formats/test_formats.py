@@ -64,6 +64,16 @@ def test_scores_of_pairs_equal_the_models(source, loaded, name, format):
     assert loaded(name, format).score(*pairs) == pytest.approx(source(name).score(*pairs), abs=1e-3)
 
 
+@pytest.mark.parametrize("format", ["tflite", "fixed"])
+@pytest.mark.parametrize("name", ["relative", "post_norm"])
+def test_attention_equals_the_models(source, loaded, name, format):
+    model, pairs = source(name), ([*SENTENCES, "Hi"], ["é" * 19, *SENTENCES])
+    found, expected = (one.attention(*pairs) for one in (loaded(name, format), model))
+    for ours, theirs, text, target in zip(expected, found, *pairs, strict=True):
+        rows, columns = len(model.vocabulary.encode(target)), model.padded_ids([text]).size
+        assert theirs[:rows, :columns] == pytest.approx(ours[:rows, :columns], abs=1e-4)
+
+
 @pytest.mark.parametrize(
     "setting", [{"attention": "additive"}, {"attention_window": 3}, {"d_k": 5}]
 )

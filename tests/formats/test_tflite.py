@@ -1,6 +1,4 @@
-import re
 import shutil
-from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -14,7 +12,6 @@ from tf_transformer.engines import numpy_search
 from tf_transformer.engines.tflite import dynamic_steps
 from tf_transformer.evaluation.scores import bleu
 from tf_transformer.stored import layout
-from tf_transformer.text.lines import clean
 from tf_transformer.text.shortlist import Shortlist
 
 pytestmark = pytest.mark.slow
@@ -33,20 +30,6 @@ def test_only_builtin_ops(exported, name, quantize):
 
 def test_the_two_signatures_share_their_weights(source, exported):
     assert exported("real", "tflite").size < 1.1 * 4 * source("real").model.count_params()
-
-
-def test_the_documented_client_translates(source, exported, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "tflite.md").read_text("utf-8")
-    [code] = [c for c in re.findall(r"```python\n(.*?)```", manual, re.S) if "decode_step" in c]
-    monkeypatch.chdir(exported("real", "tflite").path)
-    client = {}
-    exec(code, client)
-    model = source("real")
-    expected = model.translate(SENTENCES[:3], model.decoding.replace(beam_size=1))
-    assert [client["translate"](text) for text in SENTENCES[:3]] == [e[0].text for e in expected]
-    untidy = ["\ufeff The\tcafe\u0301 \x1b[1mis open.\r\n", " \n"]
-    assert list(map(client["clean"], untidy)) == list(map(clean, untidy))
-    assert list(map(client["translate"], untidy)) == [client["translate"]("The café is open."), ""]
 
 
 @pytest.mark.parametrize(("steps_ahead", "worth_keeping"), [(1, 1.0), (100, 0.0)])

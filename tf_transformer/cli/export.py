@@ -23,7 +23,15 @@ def define_flags(flags: Flags) -> None:
         required=True,
     )
     flags.define(
-        "quantize", str, None, "Smaller weights, for all but saved_model.", choices=QUANTIZATIONS
+        "quantize",
+        str,
+        None,
+        "Smaller weights, for all but saved_model. int4 is for tflite and web. full_int8 is a "
+        "tflite file with fixed shapes that computes in int8 too, as NPUs do.",
+        choices=tuple(QUANTIZATIONS),
+    )
+    flags.define(
+        "calibration", list, None, "Pairs, as for --data, on which full_int8 measures its ranges."
     )
     flags.define("fixed_shapes", bool, False, "A tflite file for apps, browsers and GPU delegates.")
     flags.define(
@@ -41,11 +49,11 @@ def define_flags(flags: Flags) -> None:
 def run(flags: Flags) -> None:
     options = flags.given(DecodingConfig) | {"target_lang": flags.target_lang}
     options["fixed_shapes"] = flags.fixed_shapes
-    if flags.shortlist:
+    if corpora := [name for name in ("shortlist", "calibration") if getattr(flags, name)]:
         reading = flags.given(ReadingConfig)
         found = layout.locate(importers.resolve(flags.model, flags.target_lang))
         if found.format == "model" and not {"source_lang", "target_lang"} & set(reading):
             languages = Description.read(found.path).languages
             reading |= {"source_lang": languages.source, "target_lang": languages.target}
-        options["shortlist"] = Corpus.load(flags.shortlist, **reading)
+        options |= {name: Corpus.load(getattr(flags, name), **reading) for name in corpora}
     print(export(flags.model, flags.format, flags.output, flags.quantize, **options).summary())

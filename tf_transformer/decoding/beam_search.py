@@ -59,6 +59,7 @@ def beam_search(
     n_best: int | tf.Tensor = 1,
     style: str = "paper",
     longest: int | None = None,
+    enlarge: tuple[int, Callable[[Any], Any]] | None = None,
 ) -> Hypotheses:
     """The `n_best` translations of each sentence, of at most `max_lengths` [batch] pieces.
 
@@ -69,7 +70,8 @@ def beam_search(
     other sentences of its batch.
 
     XLA and TFLite need fixed shapes. For that, give `longest`, a bound on `max_lengths`. Without
-    it, a sentence leaves the batch when it is done, so that it costs nothing more.
+    it, a sentence leaves the batch when it is done, so that it costs nothing more. Where unused
+    room costs time, `enlarge` has the steps that `state` has room for, and what then adds the rest.
 
     With a tensor for `beam_size`, one graph serves any, at the cost of working out more shapes.
     With one for `n_best`, the whole beam is returned, and only its first `n_best` count.
@@ -121,15 +123,27 @@ def beam_search(
         done = beams.done | at_cap[:, 0] | hopeless | beaten
         return length, _Beams(beams.max_lengths, ids, live, parents, finished, done, state)
 
-    loop = _loop_dropping_the_done if longest is None else _loop_on_fixed_shapes
+    if longest is None:
+        found = _loop_dropping_the_done(advance, first)
+    else:
+        found = _loop_on_fixed_shapes(advance, first, enlarge)
     count = None if tf.is_tensor(n_best) else n_best
-    ids, lengths, scores = (field[:, :count] for field in loop(advance, first))
+    ids, lengths, scores = (field[:, :count] for field in found)
     return Hypotheses(tf.cast(ids, tf.int32), tf.cast(lengths, tf.int32), scores)
 
 
-def _loop_on_fixed_shapes(advance: _Advance, first: _Beams) -> Hypotheses:
-    _, last = tf.while_loop(lambda _, beams: ~tf.reduce_all(beams.done), advance, (0, first))
-    return last.finished
+def _loop_on_fixed_shapes(
+    advance: _Advance, first: _Beams, enlarge: tuple[int, Callable[[Any], Any]] | None
+) -> Hypotheses:
+    def goes_on(_: tf.Tensor, beams: _Beams) -> tf.Tensor:
+        return ~tf.reduce_all(beams.done)
+
+    start = (0, first)
+    if enlarge:
+        steps, enlarged = enlarge
+        position, beams = tf.while_loop(lambda n, b: (n < steps) & goes_on(n, b), advance, start)
+        start = (position, beams._replace(state=enlarged(beams.state)))
+    return tf.while_loop(goes_on, advance, start)[1].finished
 
 
 def _loop_dropping_the_done(advance: _Advance, first: _Beams) -> Hypotheses:

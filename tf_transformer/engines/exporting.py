@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import importlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +17,18 @@ from tf_transformer.text.shortlist import Shortlist
 
 if TYPE_CHECKING:
     from tf_transformer.engines.model import ModelEngine
+    from tf_transformer.engines.tflite.graphs import Graphs
 
 # Each is a folder here, whose `writer` has `write(model, description, directory, quantize)`.
 FORMATS = ("saved_model", "tflite", "ctranslate2")
 ALL_FORMATS = (*FORMATS, "web")  # That is a TFLite export with a page, and needs npm.
-QUANTIZATIONS = ("int8", "float16", "int4")
+# The formats that have each.
+QUANTIZATIONS = {
+    "int8": ("tflite", "web", "ctranslate2"),
+    "float16": ("tflite", "web", "ctranslate2"),
+    "int4": ("tflite", "web"),
+    "full_int8": ("tflite",),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,13 +42,15 @@ class ExportReport:
     probes: int  # Sentences that it was checked on.
     agreeing: int  # Those that it translates as the model does.
     score_error: float  # The largest difference from the model in log-probability per piece.
+    float_ops: dict[str, int] | None = None  # After a calibration: in an encoder and a step.
 
     def summary(self) -> str:
+        floats = ", ".join(f"{count} {name}" for name, count in (self.float_ops or {}).items())
         return (
             f"Wrote {self.path} ({self.format}, {self.quantize or 'float32'}, "
             f"{self.size / 1e6:.1f} MB). {self.agreeing} of {self.probes} probe translations equal "
             f"the model's; log-probabilities differ by at most {self.score_error:.1g} a piece."
-        )
+        ) + (floats and f"\nIn the encoder and the step, these ops stay in float: {floats}.")
 
 
 def export(
@@ -52,6 +61,8 @@ def export(
     *,
     fixed_shapes: bool = False,
     shortlist: Iterable[tuple[str, str]] | None = None,
+    calibration: Iterable[tuple[str, str]] | None = None,
+    configure_converter: Callable[[Any], None] | None = None,
     target_lang: str | None = None,
     **search_options: Any,
 ) -> ExportReport:
@@ -62,10 +73,26 @@ def export(
     in a SavedModel. `fixed_shapes` is the TFLite file for apps and browsers. From the training
     pairs in `shortlist`, a TFLite or CTranslate2 export learns which pieces are worth scoring.
     `target_lang` chooses the prefix of a model that has several. A failure leaves nothing behind.
+
+    `quantize="full_int8"` has fixed shapes, and measures its ranges on the pairs in `calibration`.
+    `configure_converter` is given the `tf.lite.TFLiteConverter` before it runs, and `calibration`
+    is then its representative dataset.
     """
     _check_request(format, quantize, search_options)
-    if fixed_shapes and format not in ("tflite", "web"):
-        raise UserError(f"fixed_shapes is for a TFLite export; leave it out for {format}.")
+    options = {"calibration": calibration, "configure_converter": configure_converter}
+    is_fixed = (fixed_shapes and format != "web") or quantize == "full_int8"
+    options = {name: value for name, value in options.items() if value is not None}
+    options |= {"fixed_shapes": True} if is_fixed else {}
+    if options and format != "tflite":
+        raise UserError(f"{min(options)} is for a TFLite export; leave it out for {format}.")
+    if quantize == "full_int8" and calibration is None:
+        raise UserError("quantize=full_int8 needs calibration: pairs like those it will translate.")
+    if (
+        calibration is not None
+        and quantize != "full_int8"
+        and (quantize or not configure_converter)
+    ):
+        raise UserError("calibration is for quantize=full_int8; leave it out, or use that.")
     if shortlist is not None and format not in ("tflite", "ctranslate2"):
         raise UserError(
             "Only a TFLite export or a CTranslate2 one takes a shortlist; leave it out, or use "
@@ -80,13 +107,14 @@ def export(
         writer = importlib.import_module(f"{__package__}.{format}.writer")
         if shortlist is not None:
             Shortlist.learn(shortlist, source.vocabulary).save(partial / layout.SHORTLIST)
-        write = writer.write_fixed_shapes if fixed_shapes and format == "tflite" else writer.write
-        write(_traced_model(source.model), source.description, partial, quantize)
+        traced = _traced_model(source.model)
+        float_ops = writer.write(traced, source.description, partial, quantize, **options)
         from tf_transformer.backend.devices import full_float32
 
         with full_float32():
+            rounding = "your converter's options" if configure_converter else quantize
             agreeing, score_error = probes.check(
-                source, partial, format, quantize, shortlist is not None
+                source, partial, format, rounding, shortlist is not None
             )
         size = sum(file.stat().st_size for file in partial.rglob("*") if file.is_file())
     return ExportReport(
@@ -97,7 +125,23 @@ def export(
         probes=len(probes.SENTENCES),
         agreeing=agreeing,
         score_error=score_error,
+        float_ops=float_ops,
     )
+
+
+def tflite_graphs(
+    model: "files.PathLike | ModelEngine",
+    *,
+    fixed_shapes: bool = False,
+    target_lang: str | None = None,
+    **search_options: Any,
+) -> "Graphs":
+    """The signatures that `export` would convert, for a conversion of your own."""
+    _check_request("tflite", None, search_options)
+    source = _source(model, target_lang, search_options)
+    from tf_transformer.engines.tflite.graphs import Graphs
+
+    return Graphs(_traced_model(source.model), source.description, fixed_shapes)
 
 
 def _check_request(format: str, quantize: str | None, search_options: dict[str, Any]) -> None:
@@ -107,6 +151,8 @@ def _check_request(format: str, quantize: str | None, search_options: dict[str, 
         raise UserError(f"quantize must be one of {', '.join(QUANTIZATIONS)}, not {quantize!r}.")
     if quantize and format == "saved_model":
         raise UserError("A SavedModel is float32; leave quantize out, or use another format.")
+    if quantize and format not in QUANTIZATIONS[quantize]:
+        raise UserError(f"quantize={quantize} needs format={' or '.join(QUANTIZATIONS[quantize])}.")
     if unknown := sorted(set(search_options) - set(SEARCH_OPTIONS)):
         raise UserError(f"An export stores no {unknown[0]}, only {', '.join(SEARCH_OPTIONS)}.")
     DecodingConfig.from_dict(search_options)
@@ -159,6 +205,7 @@ def _source(
     else:
         engine = model
 
+    from tf_transformer.decoding.calibration import calibrated
     from tf_transformer.engines.model import ModelEngine
     from tf_transformer.model import Transformer, copies
 
@@ -174,6 +221,7 @@ def _source(
         source = copy.copy(engine)  # It shares the graphs that the engine has traced already.
     else:
         source = ModelEngine(copies.float32_copy(engine.model), engine.vocabulary)
+    chosen = chosen if chosen.alignment else calibrated(source.model, chosen)
     source.adopt(dataclasses.replace(chosen, decoding=decoding, card=engine.model.card))
     source.jit_compile = "off"
     return source

@@ -25,6 +25,7 @@ SENTENCES = (
 )
 
 _TOLERANCE = 1e-3  # In log-probability per piece. Rounding alone gives about 1e-6.
+_RUINOUS = 0.5  # What the model's own translations may lose, in the same unit.
 
 
 def check(
@@ -32,17 +33,18 @@ def check(
 ) -> tuple[int, float]:
     """Opens the export as a user would. Returns the agreeing probes and the largest score error.
 
-    Any export must run and give finite scores. A float32 one must give the model's. A shortlist
+    Any export must run and give finite scores. A float32 one must give the model's, and any
+    other must find the model's translations nearly as likely as the model does. A shortlist
     changes what a search finds and scores, but not the scores of given pairs.
     """
     sources = [_fitted(model, sentence) for sentence in SENTENCES]
-    targets = sources[1:] + sources[:1]
     # CTranslate2's beam search is its own; only its greedy search is comparable.
     decoding = model.decoding.replace(beam_size=1) if format == "ctranslate2" else model.decoding
-    expected_scores = np.array(model.score(sources, targets))
-    if not np.isfinite(expected_scores).all():
+    if not np.isfinite(model.score(sources, sources)).all():
         raise UserError("The model's scores are not finite, so it was not exported. It diverged.")
     expected = model.translate(sources, decoding)
+    targets = [_fitted(model, clean(best.text)) for best, *_ in expected]
+    expected_scores = np.array(model.score(sources, targets))
     try:
         export = engines.load(directory)
         scores, found = export.score(sources, targets), export.translate(sources, decoding)
@@ -60,6 +62,11 @@ def check(
         raise _failure(format, "its scores are not finite")
     if quantize is None and score_error > _TOLERANCE:
         raise _failure(format, f"its scores differ from the model's by {score_error:.2g} a piece")
+    if quantize and (lost := np.sum(expected_scores - scores) / sum(lengths)) > _RUINOUS:
+        raise UserError(
+            f"With {quantize} this model is ruined, so nothing was written: its own translations "
+            f"become {np.exp(lost):.2g} times less likely for each piece. Keep more bits."
+        )
     # Rounding may tip a near tie, but not most of them.
     if quantize is None and not shortlisted and len(agreeing) < len(sources) / 2:
         raise _failure(format, f"only {len(agreeing)} of {len(sources)} translations are the same")

@@ -1,5 +1,6 @@
 """Where the files of each kind of model lie, and telling the kinds apart by them."""
 
+import json
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ TFLITE = "model.tflite"
 SHORTLIST = "shortlist.npz"
 CTRANSLATE2 = "model.bin"
 VOCABULARY_MAP = "vmap.txt"
+_TFLITE_SIZE = "tflite_bytes"  # In config.json.
 
 # An export's description goes where its runtime does not look: CTranslate2 has a config.json too.
 _DESCRIPTION = {"saved_model": "assets.extra", "tflite": ".", "ctranslate2": "tf_transformer"}
@@ -55,9 +57,25 @@ def write_description(description: Description, directory: Path, format: str) ->
     written = sorted(path for path in directory.rglob("*") if path.is_file())
     home.mkdir(exist_ok=True)
     description.write(home, *(Path(os.path.relpath(path, home)).as_posix() for path in written))
+    if format == "tflite":
+        content = json.loads((home / CONFIG).read_bytes())
+        content[_TFLITE_SIZE] = (directory / TFLITE).stat().st_size
+        (home / CONFIG).write_text(json.dumps(content, indent=2) + "\n", "utf-8")
 
 
-def read_description(directory: Path, format: str) -> Description:
+def has_own_tflite(directory: Path) -> bool:
+    """Whether an export's file has another size than it had, as the user's own conversion has.
+
+    Damage either keeps the size, or leaves a file that LiteRT refuses.
+    """
+    try:
+        written = json.loads((directory / CONFIG).read_bytes())[_TFLITE_SIZE]
+        return bool(written != (directory / TFLITE).stat().st_size)
+    except (OSError, ValueError, KeyError, TypeError):  # Reading the description names the cause.
+        return False
+
+
+def read_description(directory: Path, format: str, unchecked: str | None = None) -> Description:
     """An export's description. Refuses an export whose files are missing or changed."""
     home = directory / _DESCRIPTION[format]
     if not (home / CONFIG).is_file():
@@ -65,4 +83,4 @@ def read_description(directory: Path, format: str) -> Description:
             f"{home / CONFIG} is missing, so {directory} is not a whole export of "
             "tf_transformer's. Copy the whole directory, or export the model again."
         )
-    return Description.read(home)
+    return Description.read(home, unchecked)

@@ -1,5 +1,6 @@
 """A converted file as objects that can be changed, and the one change that every file gets."""
 
+import collections
 import copy
 from typing import Any
 
@@ -27,7 +28,7 @@ class File:
         ]
 
     def to_bytes(self) -> bytes:
-        """Without unread values, and without the inner tensors' long names."""
+        """Without unread values, empty scales and the inner tensors' long names."""
         used = {entry.buffer for entry in self.model.metadata or ()}
         for graph in self.graphs:
             read = {*graph.outputs, *(index for op in graph.operators for index in op.inputs)}
@@ -35,6 +36,8 @@ class File:
             for index, tensor in enumerate(graph.tensors):
                 tensor.buffer = tensor.buffer if index in read else 0  # That is always empty.
                 tensor.name = tensor.name if index in outer else None
+                if tensor.quantization and tensor.quantization.scale is None:
+                    tensor.quantization = None
                 used.add(tensor.buffer)
         self.model.buffers = [
             _AlignedBuffer(buffer.data if index in used else None)
@@ -81,6 +84,20 @@ def add_tensor(graph: Any, like: int, **changes: Any) -> int:
         setattr(tensor, name, value)
     graph.tensors.append(tensor)
     return len(graph.tensors) - 1
+
+
+def float_ops(file: File) -> dict[str, int]:
+    """How many ops of each kind compute in float, in one encoder and one step."""
+    names = {code: name for name, code in vars(OPS).items()}
+    by_kind = {s.signatureKey.rstrip(b"_0123456789"): s for s in file.model.signatureDefs}
+    found: collections.Counter[str] = collections.Counter()
+    for kind in by_kind.keys() & {b"encode", b"step", b"decode_step"}:
+        graph = file.graphs[by_kind[kind].subgraphIndex]
+        floats = (
+            op for op in graph.operators if graph.tensors[op.outputs[0]].type == TYPES.FLOAT32
+        )
+        found.update(names[file.kind(op)] for op in floats if file.kind(op) != OPS.DEQUANTIZE)
+    return dict(sorted(found.items()))
 
 
 def is_look_up(file: File, graph: Any, op: Any) -> bool:

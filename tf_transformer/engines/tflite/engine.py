@@ -1,7 +1,9 @@
 """Translating with a TFLite export, on LiteRT and NumPy alone."""
 
+import collections
 import contextlib
 import functools
+import logging
 import queue
 import threading
 import traceback
@@ -21,12 +23,15 @@ from tf_transformer.text.shortlist import Shortlist
 
 try:
     from ai_edge_litert import schema_py_generated as schema
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     from tf_transformer.engines.tflite.dynamic_steps import DynamicSteps
     from tf_transformer.engines.tflite.fixed_steps import FixedSteps, SplitFile
     from tf_transformer.engines.tflite.steps import Steps
 except ImportError:
     raise UserError("TFLite needs LiteRT: pip install ai-edge-litert") from None
+
+logger = logging.getLogger(__name__)
 
 _MOST_THREADS = 4
 
@@ -38,8 +43,11 @@ class TFLiteEngine(Engine):
     """
 
     def __init__(self, directory: Path, options: EngineConfig) -> None:
-        self.adopt(layout.read_description(directory, "tflite"))
-        content = (directory / layout.TFLITE).read_bytes()
+        path, is_own = directory / layout.TFLITE, layout.has_own_tflite(directory)
+        self.adopt(layout.read_description(directory, "tflite", path.name if is_own else None))
+        content = path.read_bytes()
+        if is_own:
+            _check_own(path, content)
         file = schema.Model.GetRootAs(content)
         if options.precision != "auto" and _holds_int8(file):
             options.refuse_unsupported("An int8 TFLite export")
@@ -47,11 +55,14 @@ class TFLiteEngine(Engine):
 
         signatures = map(file.SignatureDefs, range(file.SignatureDefsLength()))
         names = [signature.SignatureKey().decode() for signature in signatures]
-        self._kinds = {name.rstrip("_0123456789") for name in names}
+        counts = collections.Counter(name.rstrip("_0123456789") for name in names)
+        self._kinds = {kind for kind, count in counts.items() if count >= counts["encode"]}
+        if _computes_in_int8(file):  # Its steps do, and they are what an NPU would run.
+            self._kinds.discard("search")
         self._has_fixed_shapes = "decode_step" not in names
-        shortlist = (
-            Shortlist.load(path) if (path := directory / layout.SHORTLIST).exists() else None
-        )
+        is_short = self._has_fixed_shapes or "look_up" in names
+        is_short &= (directory / layout.SHORTLIST).exists()
+        shortlist = Shortlist.load(directory / layout.SHORTLIST) if is_short else None
         self._new_steps: Callable[[int], Steps] = (
             functools.partial(FixedSteps, SplitFile(content), self.config, shortlist)
             if self._has_fixed_shapes
@@ -196,6 +207,39 @@ class TFLiteEngine(Engine):
                     f"This export has fixed shapes, with room for {name}={room}. For {wanted}, "
                     f"export it again with --{name}={wanted}."
                 )
+
+
+def _check_own(path: Path, content: bytes) -> None:
+    """A file that the user has put in place of the export's."""
+    try:
+        interpreter = Interpreter(
+            model_content=content,
+            experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise UserError(
+            f"{path} is damaged: LiteRT cannot read it ({error}). Copy it again."
+        ) from None
+    names = list(interpreter.get_signature_list())
+    steps = {name.replace("encode", "step") for name in names if name.startswith("encode_")}
+    if not (steps and steps <= set(names)) and sorted(names)[:2] != ["decode_step", "encode"]:
+        raise UserError(
+            f"{path} has the signatures {', '.join(names) or 'none'}. It needs encode and "
+            "decode_step, or encode_S and step_S for each length S."
+        )
+    for runner in map(interpreter.get_signature_runner, names):
+        for name, tensor in (runner.get_input_details() | runner.get_output_details()).items():
+            if tensor["dtype"] not in (np.float32, np.int32, np.bool_):
+                raise UserError(
+                    f"In {path}, {name} is {tensor['dtype'].__name__}. Convert it again, and leave "
+                    "inference_input_type and inference_output_type at float32."
+                )
+    logger.warning(f"{path} is not the file that was exported, so it is taken for your own.")
+
+
+def _computes_in_int8(file: Any) -> bool:
+    codes = map(file.OperatorCodes, range(file.OperatorCodesLength()))
+    return any(code.BuiltinCode() == schema.BuiltinOperator.QUANTIZE for code in codes)
 
 
 def _holds_int8(file: Any) -> bool:

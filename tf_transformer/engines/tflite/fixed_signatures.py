@@ -19,6 +19,7 @@ from tf_transformer.engines.tflite.signatures import (
     log_softmax,
     named,
     source_attention,
+    unfolded,
 )
 from tf_transformer.model.transformer import Memory, Transformer
 from tf_transformer.stored.model_directory import Description
@@ -87,11 +88,11 @@ class _Choices:
         self._scale, self._matrix = embedding.logit_scale, embedding.output_matrix
         self._bias = embedding.bias
         barred = np.zeros((2, config.vocab_size), np.float32)
-        barred[0, sorted({config.pad_id, config.start_id} - {config.end_id})] = NEVER
-        barred[1, config.end_id] = NEVER  # At the first position only: no translation is empty.
+        barred[0, sorted({config.pad_id, config.start_id} - {config.end_id})] = 1
+        barred[1, config.end_id] = 1  # At the first position only: no translation is empty.
         self._barred, self.pieces = barred, None
         # The places of the end, and of a choice that is never taken.
-        self.end, self.unused = config.end_id, int(barred[0].argmin())
+        self.end, self.unused = config.end_id, int(barred[0].argmax())
         if shortlist:
             words = tf.where(source_ids != config.pad_id, source_ids, config.end_id)
             brought = tf.gather(shortlist.translations, tf.reshape(words, [-1]))
@@ -118,19 +119,20 @@ class _Choices:
 
     def logits(self, x: tf.Tensor) -> tf.Tensor:
         """[1, beam, choices], from the decoder's output."""
-        # The minimum keeps the converter from folding scales into a second copy of the embeddings.
-        x = tf.minimum(x * self._scale, 3e38)
+        x = unfolded(x * self._scale)
         if self.pieces is None:
             return backend.linear(x, self._matrix, self._bias, transposed=True)
         # XNNPACK repacks a product's second operand on every call, so that is the small one.
         columns = tf.matmul(self._matrix, tf.reshape(x, x.shape[1:]), transpose_b=True)
         return tf.expand_dims(tf.transpose(columns) + self._once, 0)
 
-    def barred(self, positions: tf.Tensor) -> tf.Tensor:
-        """NEVER for each choice that may not follow, and 0 for the others."""
+    def without_barred(self, scores: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         # Only matrices here: with vectors and slices, WebGPU gives wrong scores.
         place = tf.cast(tf.reshape(positions, [-1, 1]), tf.float32)
-        return tf.nn.relu(1 - place * np.array([[0, 1]], np.float32)) @ self._barred
+        is_barred = tf.nn.relu(1 - place * np.array([[0, 1]], np.float32)) @ self._barred
+        if backend.current_pass().quantizable:  # Beside NEVER, all scores would be equal in int8.
+            return tf.minimum(scores, is_barred * tf.reduce_min(scores, -1, keepdims=True))
+        return scores + is_barred * NEVER
 
 
 def _encode(model: Transformer, /, source_ids: tf.Tensor) -> Tensors:
@@ -158,19 +160,30 @@ def _search(
         logits, state = search.decode_next(
             model, last, position, parents, state, in_place=True, project=choices.logits
         )
-        scores = log_softmax(logits) + choices.barred(position)
+        scores = choices.without_barred(log_softmax(logits), position)
         if size := decoding.no_repeat_ngram_size:
             scores = search.block_repeats(scores, places, position, size, choices.unused)
         return scores, state
 
-    # Any finite values would do. Zeros would be stored in the file.
-    entries = (longest + 1) * beam
-    room = [[0, 0], [0, 0], [0, entries - 1], [0, 0]]
-    cache = tf.nest.map_structure(lambda one: tf.pad(one[:, :, :1], room), memory.projected)
+    def with_room(steps: int, state: search.DecoderState) -> search.DecoderState:
+        def padded(one: tf.Tensor) -> tf.Tensor:
+            if one.dtype == tf.bool:
+                more = tf.zeros((1, beam, steps * beam - one.shape[2]), tf.bool)
+                return tf.concat([one, more], 2)
+            return tf.pad(one, [[0, 0], [0, 0], [0, steps * beam - one.shape[2]], [0, 0]])
+
+        return search.DecoderState(memory, *tf.nest.map_structure(padded, state[1:]))
+
+    # The loop copies its cache at every step, so it starts with the room that most outputs need.
+    length, enlarged = source_ids.shape[1], functools.partial(with_room, longest + 1)
+    enlarge = (length, enlarged) if 1.5 * length < longest else None
+    # Any finite values do for unused entries. Zeros would be stored in the file.
+    unused = tf.nest.map_structure(lambda one: one[:, :, :1], memory.projected)
+    first = search.DecoderState(memory, unused, tf.zeros((1, beam, 1), tf.bool))
     caps = search.output_caps(model, source_ids, decoding)[0]
     found = beam_search(
         step,
-        search.DecoderState(memory, cache, tf.zeros((1, beam, entries), tf.bool)),
+        with_room(length, first) if enlarge else enlarged(first),
         caps,
         start_id=choices.end,
         end_id=choices.end,
@@ -178,6 +191,7 @@ def _search(
         alpha=decoding.length_penalty,
         style=decoding.beam_style,
         longest=longest,
+        enlarge=enlarge,
     )
     return {
         "ids": choices.ids(found.ids[:, 0]),
@@ -199,7 +213,7 @@ def _step(
         inputs["ids"], positions, mask, memory, cache, project=choices.logits
     )
     scores = log_softmax(tf.reshape(logits, logits.shape[1:]))
-    best, places = tf.math.top_k(scores + choices.barred(positions), count)
+    best, places = tf.math.top_k(choices.without_barred(scores, positions), count)
     if shortlist:
         others = tf.cast(choices.pieces != tf.reshape(inputs["asked"], [-1, 1]), tf.float32)
         asked = tf.reduce_max(scores + others * NEVER, 1)

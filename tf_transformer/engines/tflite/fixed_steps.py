@@ -11,6 +11,7 @@ from flatbuffers.table import Table
 from tf_transformer.config import TransformerConfig
 from tf_transformer.engines.numpy_search import NEVER, Best
 from tf_transformer.engines.tflite.steps import InPlace, Steps, new_interpreter
+from tf_transformer.errors import UserError
 from tf_transformer.text.shortlist import Shortlist
 
 # Where TFLite's schema puts Model.subgraphs, Model.signature_defs, SignatureDef.subgraph_index,
@@ -29,7 +30,7 @@ class SplitFile:
         self._content, file = content, schema.Model.GetRootAs(content)
         signatures = map(file.SignatureDefs, range(file.SignatureDefsLength()))
         self.names = [signature.SignatureKey().decode() for signature in signatures]
-        self.lengths = sorted({int(name.rpartition("_")[2]) for name in self.names})
+        self.lengths = sorted(int(name[7:]) for name in self.names if name.startswith("encode_"))
         self.with_only = functools.cache(self._with_only)
 
     def _with_only(self, *names: str) -> bytes:
@@ -139,7 +140,7 @@ class FixedSteps(Steps):
         """Gives the log-probabilities of `asked`."""
         _, n, used = past.shape
         while used + n > (slots := self._decoder.details["cache_key_0"]["shape"][2]):
-            self._length = self._lengths[self._lengths.index(self._length) + 1]
+            self._length = _shortest(self._lengths, self._length + 1)
             kept = ("source_ids", "memory", "cache")
             self._take_over(
                 {n: self._decoder[n] for n in self._decoder.details if n.startswith(kept)}
@@ -152,7 +153,7 @@ class FixedSteps(Steps):
         return graph["asked_log_probabilities"][None, :n].copy()
 
     def _encode(self, source_ids: np.ndarray, lengths: list[int]) -> dict[str, np.ndarray]:
-        self._length = next(length for length in lengths if length >= source_ids.size)
+        self._length = _shortest(lengths, source_ids.size)
         source = {"source_ids": self._padded(source_ids, self._length)}
         return source | self._others(self._length)["encode"](**source)
 
@@ -167,3 +168,12 @@ class FixedSteps(Steps):
         padded = np.full((1, length), self._config.pad_id, np.int32)
         padded[:, : ids.size] = ids
         return padded
+
+
+def _shortest(lengths: list[int], needed: int) -> int:
+    if needed > lengths[-1]:  # Only the user's own file can lack the model's limit.
+        raise UserError(
+            f"A sentence or its translation does not fit the file's longest signatures, of "
+            f"{lengths[-1]} tokens. Convert the longer ones too."
+        )
+    return next(length for length in lengths if length >= needed)

@@ -34,6 +34,10 @@ def signatures(
             "bias": bias if embedding.bias is None else backend.look_up(embedding.bias, pieces),
         }
 
+    def onto_all(x: tf.Tensor) -> tf.Tensor:
+        x, bias = unfolded(x * model.embedding.logit_scale), model.embedding.bias
+        return backend.linear(x, model.embedding.output_matrix, bias, transposed=True)
+
     def decode_step(**inputs: tf.Tensor) -> Tensors:
         def onto_shortlist(x: tf.Tensor) -> tf.Tensor:
             # XNNPACK repacks a product's second operand on every call, so that is the small one.
@@ -50,7 +54,7 @@ def signatures(
             inputs["mask"],
             Memory(blocks_in(inputs, "memory"), inputs["source_mask"]),
             blocks_in(inputs, "cache"),
-            project=onto_shortlist if shortlist else None,
+            project=onto_shortlist if shortlist else onto_all,
         )
         return {"log_probabilities": log_softmax(logits)} | named("new", new)
 
@@ -86,8 +90,15 @@ def source_attention(
     return {"attention": attention(model, source_ids, target_ids, description.alignment)}
 
 
+def unfolded(x: tf.Tensor) -> tf.Tensor:
+    """`x`. The converter would fold its factors into a second copy of a tied matrix."""
+    return tf.minimum(x, tf.reduce_max(x, -1, keepdims=True))
+
+
 def log_softmax(logits: tf.Tensor) -> tf.Tensor:
     """In ops that XNNPACK has, at a third of the cost. The top probability never underflows."""
+    if backend.current_pass().quantizable:  # In int8 it does.
+        return tf.nn.log_softmax(logits)
     top = tf.math.log(tf.reduce_max(tf.nn.softmax(logits), -1, keepdims=True))
     return logits - (tf.reduce_max(logits, -1, keepdims=True) - top)
 

@@ -41,8 +41,9 @@ def quantize(file: File, bits: int) -> None:
             continue
         key = (tensor.buffer, *matrix.shape)
         if key not in stored:
-            in_8_bits = bits == 8 or tensor.buffer in tables or matrix.shape[1] % 2
-            stored[key] = _in_8_bits(file, matrix) if in_8_bits else _in_4_bits(file, matrix)
+            # In 4 bits, the embeddings alone ruin t5-small. And a row has to fill whole bytes.
+            in_4_bits = bits == 4 and tensor.buffer not in tables and matrix.shape[1] % 2 == 0
+            stored[key] = (_in_4_bits if in_4_bits else _in_8_bits)(file, matrix)
         op.inputs = list(op.inputs)
         op.inputs[side] = add_tensor(graph, op.inputs[side], **stored[key])
         if side:
