@@ -77,17 +77,19 @@ def opened(site):
 
 
 def module(page, url, accelerator="wasm"):
-    """translate(texts, **options), through the translator.js at `url`."""
+    """translate(texts, method, **options), through the translator.js at `url`."""
     page.goto(f"{url}/vendor/")
     translator = page.evaluate_handle(
         "async accelerator => (await import('/translator.js')).load({accelerator})", accelerator
     )
-    each = """async (translator, [texts, options]) => {
+    each = """async (translator, [texts, method, options]) => {
         const found = [];
-        for (const text of texts) found.push(await translator.translate(text, options));
+        for (const text of texts) found.push(await translator[method](text, options));
         return found;
     }"""
-    return lambda texts, **options: translator.evaluate(each, [list(texts), options])
+    return lambda texts, method="translate", **options: translator.evaluate(
+        each, [list(texts), method, options]
+    )
 
 
 def typed(page, text):

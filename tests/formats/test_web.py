@@ -1,21 +1,36 @@
 import dataclasses
 import itertools
+import json
 import os
+import re
 import shutil
+import textwrap
 
 import pytest
 from formats import browser
 from formats.browser import typed
-from formats.random_models import SENTENCES
-from server.serving import GatedEngine, german, serving
+from server.serving import GatedEngine, german, serving, until
 
-from tf_transformer import Corpus, Translator, UserError, interop
+from tf_transformer import Corpus, Translator, UserError, engines, interop
+from tf_transformer.engines import alignment
 from tf_transformer.engines.web.page import about
+from tf_transformer.text import sentences
 
 pytestmark = [pytest.mark.slow, browser.needs_browser]
 
 PARAGRAPH = "I missed the train. Mr. Smith is waiting for me. Where is the nearest station?"
 LONG = " ".join(f"The old man has {count} books and reads them." for count in range(2, 400))
+EMAIL = """Dear Tom,
+thank you for the letter that you sent me last week, and for the
+pictures of your new house. I hope that I can visit you in
+Boston next summer.
+
+- buy milk
+- call the doctor
+
+Mary Jackson
+12 Park Street
+London"""
 PHONE = {"width": 360, "height": 640}
 
 
@@ -61,6 +76,26 @@ def translate(chromium, url):
     return browser.module(chromium.new_page(), url)
 
 
+@pytest.fixture
+def served():
+    with serving(engine := GatedEngine()) as server:
+        server.engine = engine
+        yield server
+
+
+def call(page, function, *arguments):
+    """A function of text.js."""
+    script = """async ([name, rest]) => {
+        const found = (await import("/text.js"))[name](...rest);
+        return Array.from(found);
+    }"""
+    return page.evaluate(script, [function, list(arguments)])
+
+
+def status(page):
+    return page.locator("#status").text_content()
+
+
 def warnings(page):
     return page.locator("#warnings li").all_text_contents()
 
@@ -88,37 +123,125 @@ def test_it_warns_of_what_did_not_come_through_and_copies_lines_without_words(pa
     born, wordless = "I was born in 1987.", "12:30 +49 (0) 89\n\nhttps://example.org/?a=1\n🙂\n"
     [bare] = python.translate([born], protect=False)
     assert "1987" not in bare and typed(page, f"{born}\n{wordless}") == f"{bare}\n{wordless}"
-    assert warnings(page) == ["“1987” is not in the translation."]
+    assert "“1987” is not in the translation." in warnings(page)
     assert page.locator("mark").all_text_contents() == [bare]
     assert page.locator("#status").text_content() == "Please check the marked sentences."
     typed(page, "A dog runs.")
     assert not warnings(page) and page.locator("#status").text_content() == "Ready."
 
 
-def test_numbers_may_be_written_the_targets_way_but_not_changed(page):
+def test_what_is_not_a_plain_word_must_come_through_but_numbers_may_be_written_otherwise(page):
     lost = {
         ("1,500.5 at 5:30", "1.500,5 um 5.30"): [],
         ("12,000 and 2024", "12 000 و ٢٠٢٤"): [],
         ("See https://a.org/1, or a@b.org.", "a@b.org oder https://a.org/1."): [],
+        ("€15, 20% and -5 in 10-13", "15 €, 20 % und −5 in 10 bis 13"): [],
+        ("Tom's well-known U.S. team & I, e.g. 2.5kg", "2,5 kg"): [],
+        ("-€5", "-5 €"): [],
         ("1.5, 0.05 and 10²", "15, 0,5 und 10"): ["1.5", "0.05", "10²"],
         ("7 of 7 in 1987", "7 von 19870"): ["7", "1987"],
         ("www.a.org/x or a@b.org", "www.a.org/xy oder ab.org"): ["www.a.org/x", "a@b.org"],
+        ("€15, $3 and -5°", "-15, 3 Dollar und 5 Grad"): ["€", "15", "$", "-5", "°"],
+        ("B12, 123-BLUE at amazon.com", "Aber12, 123-blau"): ["B12", "123-BLUE", "amazon.com"],
+        ("{name} %s <b> #cats my_file 😀", "Name"): [
+            "{name}",
+            "%s",
+            "<b>",
+            "#cats",
+            "my_file",
+            "😀",
+        ],
     }
-    check = "async pair => (await import('/text.js')).missing(...pair)"
     for pair, items in lost.items():
-        assert [text[1:].partition("”")[0] for text in page.evaluate(check, list(pair))] == items
+        assert [text[1:].partition("”")[0] for text in call(page, "missing", *pair)] == items
 
 
-def test_sentences_in_small_letters_are_split_but_not_at_abbreviations(page, python):
-    sentences = [
-        "it is raining.",
+def test_the_model_loses_no_price_sign_code_or_emoji_unmarked(page):
+    kept = {
+        "The price is €15.": "€",
+        "The house costs $3 million.": "$",
+        "It is -5 degrees.": "-5",
+        "You can find it at amazon.com.": "amazon.com",
+        "Order B12 is ready.": "B12",
+        "I love you 😀": "😀",
+        "Hello {name}, welcome!": "{name}",
+    }
+    lines = typed(page, "\n".join(kept)).split("\n")
+    lost = {line: item for line, item in zip(lines, kept.values(), strict=True) if item not in line}
+    assert len(lost) > 4 and set(lost) <= set(page.locator("mark").all_text_contents())
+    assert {f"“{item}” is not in the translation." for item in lost.values()} <= {*warnings(page)}
+
+
+def test_it_names_what_the_model_left_out_as_python_does(translate, site, real_data):
+    single = [one for one, _ in itertools.islice(Corpus.load(f"{real_data}/tatoeba/test.tsv"), 24)]
+    sources = [*single[:4], *map(" ".join, zip(single[::2], single[1::2], strict=True))]
+    found, named = translate(sources, "translatePart"), 0
+    pairs = [(source, one["text"]) for source, one in zip(sources, found, strict=True)]
+    for one, aligned in zip(found, alignment.align(engines.load(site), pairs), strict=True):
+        spans = aligned.uncovered()
+        assert len(one["warnings"]) == bool(spans), one
+        for start, end in spans:
+            assert aligned.source[start:end] in one["warnings"][0]
+        named += bool(spans)
+    assert 1 < named < len(sources)
+
+
+def test_sentences_are_split_as_in_python(page, python, site, real_data):
+    parts = [
+        "i wanted to come to your party, but i can't.",
+        "my mother is sick.",
+        "We had a party yesterday.",
+        "20 people came.",
         "i am 30.",
-        "mr. smith has dogs etc. in his car, e.g. this one.",
+        "mr. smith has dogs in his car, e.g. this one.",
         "are you ok?",
     ]
-    alone = python.translate(sentences, protect=False, split_sentences=False)
-    assert typed(page, " ".join(sentences)) == " ".join(alone)
-    assert "Each line is translated on its own" in page.locator("#hint").text_content()
+    alone = python.translate(parts, protect=False, split_sentences=False)
+    assert typed(page, " ".join(parts)) == " ".join(alone)
+    rules = json.loads((site / "splitting.json").read_text())
+    pairs = itertools.islice(Corpus.load(f"{real_data}/tatoeba/test.tsv"), 200)
+    line = (
+        " ".join(source for source, _ in pairs) + " See https://a.org/b.Then?It now. 雨だ。行く。"
+    )
+    assert call(page, "sentences", line, rules) == sentences.split(line, "en")
+
+
+def test_wrapped_lines_are_joined_but_not_lists_headings_or_addresses(page):
+    def joined(text):
+        return "\n".join(one["line"] for one in call(page, "unwrapped", text))
+
+    prose = (
+        "We met Mr. Smith and Dr. Jones at the station in Berlin on 3 May. They said that the "
+        "well-known Hotel Adlon had 200 rooms, but that I could not stay there. So Anna Schmidt "
+        "found another one near the river, and we all went there by taxi before it got dark."
+    )
+    for width, quote in itertools.product(range(50, 81, 3), ("", "> ")):
+        wrapped = textwrap.fill(prose, width, initial_indent=quote, subsequent_indent=quote)
+        text = joined(f"A heading\n{wrapped}\n\nBye")
+        # A break that stays does no harm where a sentence ends.
+        assert re.sub(r"(?<=May\.|ere\.)\n(> )?", " ", text) == f"A heading\n{quote}{prose}\n\nBye"
+    assert joined("It was a robbery at a bank in\nthe city centre.").count("\n") == 0
+    for text in [
+        "Please send the parcel with all of the documents to\nJohn Smith\n12 Main St.\nLondon",
+        "buy some milk and a loaf of bread at the corner shop\ncall the dentist about friday\npay",
+        "Bring these things with you when you come to see us:\na towel and a pair of shoes.",
+        "1. Take the first turning on the left after the church\n2. Go straight on.",
+        "Police arrest a man after a robbery in the city centre\nThe man was thirty years old.",
+        "This is the first of the long sentences in this text.\nThis is the second of them.",
+        "You can read more about all of these things online at\nhttps://example.org/more\n",
+    ]:
+        assert joined(text) == text
+
+
+def test_both_pages_translate_an_e_mail_by_its_sentences(page, python, tab, served):
+    whole = EMAIL.replace("the\n", "the ").replace("in\n", "in ").split("\n")
+    lines = typed(page, EMAIL).split("\n")
+    assert len(lines) == len(whole) and lines[1] == python.translate([whole[1]], protect=False)[0]
+    assert lines[3:5] == [
+        f"- {one}" for one in python.translate(["buy milk", "call the doctor"], protect=False)
+    ]
+    tab.goto(served.url)
+    assert typed(tab, EMAIL).split("\n") == whole
 
 
 def test_a_long_text_appears_bit_by_bit_and_new_input_drops_it(page):
@@ -162,6 +285,9 @@ def test_the_keyboard_reaches_the_result_and_both_buttons(page):
     assert page.evaluate("navigator.clipboard.readText()") == "Ein Hund läuft.\n<3 </>"
     page.locator("#clear").press("Enter")
     assert page.locator("textarea").input_value() == page.locator("output").text_content() == ""
+    page.get_by_role("button", name="Undo").press("Enter")
+    assert page.locator("textarea").input_value() == "A dog runs.\n<3 </>"
+    assert page.locator("#clear").text_content() == "Clear"
 
 
 def test_on_a_phone_nothing_is_too_wide_and_the_status_stays_in_view(page):
@@ -202,62 +328,112 @@ def test_the_models_card_is_a_page_in_which_its_html_stays_text(page, tab, url):
     assert not tab.locator("script, img, [href^=javascript]").count()
 
 
-def test_the_server_shows_the_same_page_and_translates_for_it(tab):
-    with serving(engine := GatedEngine(), key="sesame", protect=False) as server:
+def test_the_servers_page_asks_for_the_key_at_the_start_and_tells_a_wrong_one(tab):
+    with serving(GatedEngine(), key="sesame") as server:
         tab.goto(server.url)
-        tab.get_by_text("Your text is sent to this server").wait_for()
-        assert not typed(tab, "A dog runs in 1987.\nIt is endless.")
-        assert "needs the right access key" in tab.locator("#status").text_content()
-        tab.get_by_label("Access key").fill("sesame")
-        tab.keyboard.press("Enter")
-        tab.get_by_text("Please check").wait_for()
-        assert tab.locator("output").text_content() == "Ein Hund rennt in 1978.\nIt is endless."
-        number, unfinished = warnings(tab)
-        assert "“1987”" in number and "unfinished" in unfinished
+        tab.get_by_text("This server needs an access key.").wait_for()
+        assert tab.evaluate("document.activeElement.id") == "key"
+        for key, message in {"sesam": "This access key is wrong.", "sesame": "Ready."}.items():
+            tab.get_by_label("Access key").fill(key)
+            tab.keyboard.press("Enter")
+            tab.get_by_text(message).wait_for()
+        assert typed(tab, "A dog runs.") == "Ein Hund rennt."
+        assert "Your text is sent to this server" in tab.locator("#privacy").text_content()
+    assert not typed(tab, "Is anybody there?") and "cannot be reached" in status(tab)
 
-        engine.close()
-        tab.locator("textarea").fill(f"A dog runs. {LONG}")
-        engine.step()
-        tab.get_by_text("Ein Hund rennt.").wait_for()
-        tab.locator("textarea").fill("A dog.")
-        engine.open()
-        tab.get_by_text("Ready.").wait_for()
-        assert tab.locator("output").text_content() == german("A dog.") and len(engine.seen) < 50
-    assert not typed(tab, "Is anybody there?")
-    assert "The server cannot be reached." in tab.locator("#status").text_content()
+
+def test_only_the_server_splits_a_line_and_only_the_doubtful_sentence_is_marked(tab, served):
+    link = '<a href="https://a.org/?q=Go. Now">A dog</a> runs to {a. B}.'
+    line = " ".join(["A dog runs."] * 25 + ["A dog runs, endless.", link] + ["A dog runs."] * 25)
+    tab.goto(served.url)
+    expected = served.translate(line)[1]
+    assert len(line) > 500 and typed(tab, line) == expected["translatedText"]
+    assert tab.locator("mark").all_text_contents() == ["Ein Hund rennt, endless."]
+    assert [text.lower() for text in warnings(tab)] == expected["warnings"]
+
+
+def test_the_servers_page_shows_each_line_at_once_and_drops_what_was_overtyped(tab, served):
+    tab.goto(served.url)
+    served.engine.close()
+    tab.locator("textarea").fill(f"A dog runs.\n{LONG}")
+    served.engine.step()
+    tab.get_by_text("Ein Hund rennt.").wait_for()
+    until(lambda: served.engine.is_waiting)
+    tab.locator("textarea").fill("A dog.")
+    until(lambda: any(item.client.has_left for item in served.service._long._waiting))
+    served.engine.open()
+    tab.get_by_text("Ready.").wait_for()
+    assert tab.locator("output").text_content() == german("A dog.") and len(served.engine.seen) < 50
+
+
+def test_the_text_outlives_a_reload_and_a_visit_to_the_models_card(tab, served):
+    tab.goto(served.url)
+    typed(tab, "A dog runs.")
+    tab.reload()
+    tab.get_by_text("Ein Hund rennt.").wait_for()
+    tab.get_by_text("About the model").click()
+    tab.get_by_text("Back to the translator").click()
+    tab.get_by_text("Ein Hund rennt.").wait_for()
+    assert tab.locator("textarea").input_value() == "A dog runs."
+
+
+def test_a_server_that_hangs_gets_a_message_and_a_double_tap_only_tries_again(chromium, served):
+    with chromium.browser.new_context(viewport=PHONE, has_touch=True, is_mobile=True) as phone:
+        tab = phone.new_page()
+        tab.clock.install()
+        tab.goto(served.url)
+        tab.get_by_text("Ready.").wait_for(timeout=120_000)
+        served.engine.close()
+        tab.locator("textarea").fill("A dog runs.")
+        until(lambda: served.engine.is_waiting)
+        tab.clock.fast_forward(16_000)
+        assert "No translation has come" in status(tab)
+        box, clear = (tab.locator(name).bounding_box() for name in ("#retry", "#clear"))
+        for _ in range(2):
+            tab.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        assert status(tab) == "Translating…"
+        assert tab.locator("#clear").bounding_box() == pytest.approx(clear, abs=1)
+        served.engine.open()
+        tab.get_by_text("Ein Hund rennt.").wait_for(timeout=120_000)
+
+
+def test_a_download_that_hangs_gets_a_message_and_trying_again_keeps_the_text(chromium, url):
+    with chromium.browser.new_context() as context:
+        tab, held = context.new_page(), []
+        context.set_default_timeout(120_000)
+        context.route("**/vocabulary.model", lambda route: held.append(route), times=1)
+        tab.clock.install()
+        tab.goto(url)
+        tab.locator("textarea").fill("A dog runs.")
+        tab.wait_for_function("() => document.querySelector('progress').value == 1")
+        tab.clock.fast_forward(16_000)
+        assert held and "seems to be stuck" in status(tab)
+        tab.get_by_role("button", name="Try again").click()
+        tab.get_by_text("Ein Hund läuft.").wait_for()
 
 
 @pytest.mark.release
 @pytest.mark.skipif(not browser.FIREFOX, reason="there is no Firefox")
 def test_the_page_translates_and_warns_in_firefox(site, python, tmp_path):
     text = f"{PARAGRAPH} I was born in 1987."
-    translation, warning = browser.typed_in_firefox(site, text, tmp_path)
+    translation, warning, *_ = browser.typed_in_firefox(site, text, tmp_path)
     assert [translation] == python.translate([text], protect=False) and "“1987”" in warning
 
 
 def test_the_module_equals_python(translate, python, real_data):
     pairs = itertools.islice(Corpus.load(f"{real_data}/tatoeba/test.tsv"), 0, 200, 8)
     sources = [source for source, _ in pairs]
-    for beam in (1, 4):
-        bare = python.translate(sources, beam_size=beam, split_sentences=False, protect=False)
-        assert translate(sources, beamSize=beam, splitSentences=False) == bare
+    bare = python.translate(sources, split_sentences=False, protect=False)
+    assert translate(sources, splitSentences=False) == bare
 
 
 def test_the_module_cleans_text_and_loses_no_part_of_it(translate, python):
     untidy = "\ufeff The  cafe\u0301\tis open.\r\n\r\nA dog runs."
     long = " and ".join(["the old man reads a book in the garden"] * 8) + "."
     lines, whole, halved = translate([untidy, long, "Tom sleeps " * 64 + "dog " * 128])
-    with pytest.raises(Exception, match="room for a beamSize of 1 to 4, not 5"):
-        translate(["Hi."], beamSize=5)
     assert lines.split("\n") == python.translate(["The café is open.", "", "A dog runs."])
     assert [whole] == python.translate([long], protect=False)
     assert "Tom" in halved and "Hund" in halved
-
-
-def test_the_module_blocks_repeats_and_stops_at_the_cap_as_python_does(tab, source, exported):
-    bare = Translator.from_engine(source("relative")).translate(SENTENCES, protect=False)
-    with browser.hosted(exported("relative", "web").path) as host:
-        assert browser.module(tab, host.url)(SENTENCES) == bare
 
 
 @pytest.mark.release

@@ -4,16 +4,16 @@ import contextlib
 import http.client
 import json
 import re
+import socket
 import subprocess
 import sys
 import threading
 import time
 
-import uvicorn
 from commands import ROOT, environment
 from translator.fake_engine import FakeEngine
 
-from tf_transformer.application.server import app
+from tf_transformer.application.server import app, connections
 from tf_transformer.application.server.limits import Limits
 from tf_transformer.application.server.service import Service
 
@@ -65,13 +65,25 @@ class Server:
     def __init__(self, port):
         self.port, self.url = port, f"http://127.0.0.1:{port}"
 
+    def connect(self):
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+
     def send(self, path, body=None, headers=None):
         """The connection, before its answer is read. A dict or list goes as JSON."""
         if isinstance(body, dict | list):
             body, headers = json.dumps(body), {"Content-Type": "application/json"} | (headers or {})
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        connection = self.connect()
         connection.request("GET" if body is None else "POST", path, body, headers or {})
         return connection
+
+    def raw(self, data):
+        """A socket that has sent these bytes, and takes in little at a time."""
+        client = socket.socket()
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        client.settimeout(120)
+        client.connect(("127.0.0.1", self.port))
+        client.sendall(data)
+        return client
 
     def ask(self, path, body=None, headers=None):
         return answer(self.send(path, body, headers))
@@ -84,6 +96,12 @@ class Server:
         return float(found[1]) if found else 0
 
 
+def post(path, body, missing=0):
+    """The bytes of a request, whose header promises `missing` more."""
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body) + missing}\r\n\r\n"
+    return (head + body).encode()
+
+
 def answer(connection):
     """The status, and the body as JSON or text."""
     with contextlib.closing(connection):
@@ -93,14 +111,14 @@ def answer(connection):
 
 
 @contextlib.contextmanager
-def serving(engine, limits=None, key="", **options):
+def serving(engine, limits=None, key="", origins=(), **options):
     service = Service(engine, Limits(**limits or {}), {}, **options)
-    application = app.create_app(service, "translator", key=key)
-    running = uvicorn.Server(uvicorn.Config(application, log_config=None, ws="none"))
-    with app.bind("127.0.0.1", 0) as bound:
+    running = connections.new_server(app.create_app(service, "translator", 1, key, origins))
+    with connections.bind("127.0.0.1", 0) as bound:
         bound.listen()
         server = Server(bound.getsockname()[1])
-        server.waiting = lambda: len(service._batcher._waiting)
+        server.service, server.connections = service, running.server_state.connections
+        server.waiting = lambda: len(service._short._waiting + service._long._waiting)
         (thread := threading.Thread(target=running.run, args=[[bound]])).start()
         try:
             yield server

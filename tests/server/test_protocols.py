@@ -1,6 +1,7 @@
 import base64
 import copy
 import urllib.error
+import urllib.parse
 
 import pytest
 from libretranslatepy import LibreTranslateAPI
@@ -11,6 +12,9 @@ from tf_transformer import Translator
 from tf_transformer.text.prefixes import Prefixes
 
 TEXTS = ["A dog runs. Hello {name}!", "", "It is endless.", "The café is open."]
+ENGLISH = "The train is not leaving tonight because of the snow. "
+FRENCH = "Le train ne part pas ce soir à cause de la neige."
+LINK = "https://www.example.fr/politique/le-gouvernement-annonce-une-nouvelle-loi-sur-les-retraites"
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
@@ -34,7 +38,7 @@ def test_rows_and_columns_hold_what_translator_gives(server, python):
     for instances in (TEXTS, encoded, [{"text": text} for text in TEXTS]):
         assert server.ask(PREDICT, {"instances": instances}) == (200, {"predictions": rows})
     columns = {"outputs": {name: [row[name] for row in rows] for name in names}}
-    for inputs in (TEXTS, {"text": encoded}):
+    for inputs in (TEXTS, {"text": encoded}, {"text": TEXTS, "id": 7}):
         body = {"signature_name": "paragraphs", "inputs": inputs}
         assert server.ask("/v1/models/translator/versions/1:predict", body) == (200, columns)
     assert server.ask(PREDICT, {"instances": []}) == (200, {"predictions": []})
@@ -46,6 +50,8 @@ def test_the_other_signatures_have_the_saved_models_shapes(server, python):
 
     lines = outputs("paragraphs", text=["A dog\nruns"])
     assert (lines["translation"], lines["score"]) == (["Ein Hund\nrennt"], [-2])
+    whole = outputs("serving_default", text=["A\ndog\r\n \r\nruns\n\n"])
+    assert (whole["translation"], whole["score"]) == (["Ein Hund rennt"], [-2])
     listed = outputs("n_best", text=["Hi", ""])
     assert listed["translation"] == [["Hi", "Hi*", "Hi**", "Hi***"], [""] * 4]
     assert listed["count"] == [4, 1] and listed["score"][1] == [0, -1e9, -1e9, -1e9]
@@ -78,10 +84,9 @@ def test_libretranslatepy_gets_what_translator_gives(server, python):
 def test_a_list_gives_lists_and_lines_stay_lines(server, python):
     [[endless]] = python.hypotheses(["It is endless."])
     texts = ["A dog.\r\n\r\nIt is endless.\n", "It is endless."]
-    assert server.translate(texts, api_key="", source="auto")[1] == {
+    assert server.translate(texts, api_key="")[1] == {
         "translatedText": ["Ein Hund.\r\n\r\nIt is endless.\n", "It is endless."],
         "warnings": [[f"line 3: {warning}" for warning in endless.warnings], endless.warnings],
-        "detectedLanguage": [{"language": "en", "confidence": 0}] * 2,
     }
     assert server.translate("Hi", alternatives=2)[1] == {
         "translatedText": "Hi",
@@ -90,12 +95,70 @@ def test_a_list_gives_lists_and_lines_stay_lines(server, python):
     }
 
 
+def test_discourse_is_told_a_posts_language_and_then_gets_its_translation(server):
+    def detected(text):
+        form = urllib.parse.urlencode({"q": text, "api_key": ""})
+        status, [found] = server.ask("/detect", form, FORM)
+        assert status == 200 and 0 <= found["confidence"] <= 100
+        return found["language"]
+
+    posts = {
+        ENGLISH: "en",
+        "Wo ist der Bahnhof, bitte?": "de",
+        FRENCH: "fr",
+        LINK: "en",
+        "🙂": "en",
+    }
+    assert {text: detected(text) for text in posts} == posts
+    assert server.translate("<p>A dog</p>", source=detected(ENGLISH), format="html")[0] == 200
+    [found] = LibreTranslateAPI(server.url).detect(FRENCH)
+    assert found["language"] == "fr" and found["confidence"] > 50
+
+
+def test_auto_refuses_only_what_is_clearly_another_language(server):
+    spanish = "No tome este medicamento si está embarazada."
+    marked_up = f'<p class="this is the text of the post that was written">{FRENCH}</p>'
+    for q, format in [(FRENCH, "text"), (["Hi", spanish], "text"), (marked_up, "html")]:
+        status, body = server.translate(q, source="auto", format=format)
+        assert status == 400 and "reads English" in body["error"] and "source=en" in body["error"]
+    assert server.translate(FRENCH, source="en")[0] == 200
+    for q in (LINK, "Merci", f'<a title="x" href="{LINK}">Hi</a>'):
+        found = server.translate(q, source="auto")[1]["detectedLanguage"]
+        assert found == {"language": "en", "confidence": 0}
+    mostly = server.translate([ENGLISH * 2, FRENCH], source="auto")[1]["detectedLanguage"]
+    assert [one["language"] for one in mostly] == ["en", "fr"] and mostly[0]["confidence"] > 50
+
+
+def test_only_the_allowed_origins_may_call_from_a_browser(server):
+    def allowed(server, origin):
+        preflight = {"Access-Control-Request-Method": "POST", "Origin": origin}
+        preflight["Access-Control-Request-Headers"] = "content-type, authorization"
+        connections = [server.send("/translate", "q=", {"Origin": origin}), server.connect()]
+        connections[1].request("OPTIONS", "/translate", None, preflight)
+        return {one.getresponse().getheader("Access-Control-Allow-Origin") for one in connections}
+
+    assert allowed(server, "https://a.example") == {None}
+    with serving(FakeEngine(), origins=["https://a.example"]) as open_server:
+        assert allowed(open_server, "https://a.example") == {"https://a.example"}
+        assert allowed(open_server, "https://b.example") == {None}
+
+
 def test_html_comes_back_as_html(server):
     html = '<p class="A dog">A dog runs.</p><script>A dog</script><img alt="A dog">'
     translated = '<p class="A dog">Ein Hund rennt.</p><script>A dog</script><img alt="Ein Hund">'
     found = server.translate([html, "", "<p>It is endless.</p>"], format="html")[1]
     assert found["translatedText"] == [translated, "", "<p>It is endless.</p>"]
     assert list(map(bool, found["warnings"])) == [False, False, True]
+
+
+def test_mastodons_hashtags_and_mentions_stay(server):
+    tag = '<a href="https://m.example/tags/runs" class="mention hashtag" rel="tag">#<span>runs</span></a>'
+    user = '<a href="https://m.example/@runs" class="u-url mention">@<span>runs</span></a>'
+    post = (
+        f'<p>A dog runs with <span class="h-card">{user}</span> and #<span>runs</span>. {tag}</p>'
+    )
+    found = server.translate([post], format="html", api_key=None)[1]["translatedText"]
+    assert found == [post.replace("A dog runs", "Ein Hund rennt")]
 
 
 def test_every_way_to_send_fields_is_read_alike(server):
@@ -130,6 +193,9 @@ def test_every_way_to_send_fields_is_read_alike(server):
         (PREDICT, {"instances": [["Hi"]]}, "must be a string"),
         (PREDICT, {"instances": [{"b64": "?"}]}, "must be a string"),
         (PREDICT, {"instances": [{"txt": "Hi"}]}, "these inputs: text"),
+        (PREDICT, {"instances": [{"text": "Hi", "id": 7}]}, "these inputs: text"),
+        (PREDICT, {"inputs": {"txt": ["Hi"]}}, "these inputs: text"),
+        ("/detect", {"text": "Hi"}, "as q"),
         (PREDICT, {"signature_name": ["x"], "instances": ["Hi"]}, "serving_default"),
         (PREDICT, {"signature_name": "score", "inputs": {"source": ["a"], "target": []}}, "length"),
         ("/translate", {"source": "en", "target": "de"}, "as q"),
@@ -179,6 +245,9 @@ def test_with_a_key_only_those_who_have_it_may_translate():
             LibreTranslateAPI(server.url).translate("A dog", "en", "de")
         assert {server.translate("Hi", api_key=key)[0] for key in ("", "s", 1, "\ud800")} == {403}
         body = {"instances": ["Hi"]}
-        assert server.ask(PREDICT, body)[0] == 403
+        assert "needs an API key" in server.ask(PREDICT, body)[1]["error"]
+        assert server.ask("/detect", {"q": "Hi", "api_key": "s"})[1] == {
+            "error": "Invalid API key."
+        }
         assert server.ask(PREDICT, body, {"Authorization": "Bearer sésame"})[0] == 200
         assert {server.ask(path)[0] for path in ("/", "/health", "/languages")} == {200}

@@ -24,6 +24,8 @@ def define_flags(flags: Flags) -> None:
     flags.define("host", str, "127.0.0.1", "The address to listen on. 0.0.0.0 means all of them.")
     flags.define("port", int, 8501, "The port to listen on. 0 picks a free one.")
     flags.define("model_name", str, "translator", "The NAME in /v1/models/NAME:predict.")
+    origins = "The sites whose pages may call this server, such as https://example.org, or *."
+    flags.define("allow_origins", str, None, origins)
     flags.define("source_lang", str, None, "The language to read, if the model does not name it.")
     flags.define("target_lang", str, None, "The language to write, unless a request chooses.")
     flags.define("split_sentences", bool, True, "Translate a line sentence by sentence.")
@@ -43,12 +45,15 @@ def run(flags: Flags) -> None:
         raise UserError(f"--port must be between 0 and 65535, not {flags.port}.")
     if not re.fullmatch(r"[\w.-]+", flags.model_name):
         raise UserError("--model_name may hold only letters, digits and the characters _ . and -.")
+    origins = [one.strip().lower().removesuffix("/") for one in flags.listed("allow_origins")]
+    if not all(re.fullmatch(r"\*|[\w+.-]+://[^\s/*]+", origin) for origin in origins):
+        raise UserError("Give --allow_origins as https://HOST[:PORT] with commas between, or as *.")
     translate.check_glossary_flag(flags)
 
-    from tf_transformer.application.server import app
+    from tf_transformer.application.server import app, connections
     from tf_transformer.application.server.service import Service
 
-    with app.bind(flags.host, flags.port) as bound:
+    with connections.bind(flags.host, flags.port) as bound:
         service = Service(
             translate.load_engine(flags),
             limits,
@@ -62,7 +67,8 @@ def run(flags: Flags) -> None:
             keep_layout=flags.keep_layout,
         )
         key = os.environ.get("TF_TRANSFORMER_API_KEY", "").strip()
-        app.run(app.create_app(service, flags.model_name, _version(flags.model), key), bound)
+        version = _version(flags.model)
+        connections.run(app.create_app(service, flags.model_name, version, key, origins), bound)
 
 
 def _version(model: str) -> int:

@@ -1,40 +1,41 @@
-"""The routes, and the life of a request. Starlette and uvicorn do the HTTP."""
+"""The routes, and the life of a request."""
 
 import asyncio
 import functools
-import logging
 import secrets
-import signal
-import socket
 import time
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import prometheus_client
-import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse, HTMLResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
-from tf_transformer.application.server import libretranslate, tf_serving
-from tf_transformer.application.server.batching import Client, ClientLeft
+from tf_transformer.application.server import libretranslate, page, tf_serving
+from tf_transformer.application.server.batching import Client, ClientLeft, log_failure
 from tf_transformer.application.server.bodies import JSONResponse, read_fields
+from tf_transformer.application.server.limits import BODIES_IN_MEMORY
 from tf_transformer.application.server.service import Service
-from tf_transformer.engines.web import page
 from tf_transformer.errors import UserError
 
 Protocol = Callable[[Service, Client, dict[str, Any]], Any]
 
-_logger = logging.getLogger(__name__)
+_SOON = {"Retry-After": "1"}
 
 
-def create_app(service: Service, name: str, version: int = 1, key: str = "") -> Starlette:
-    """The ASGI application. `name` and `version` are the model's in TF Serving's addresses."""
+def create_app(
+    service: Service, name: str, version: int = 1, key: str = "", origins: Sequence[str] = ()
+) -> Starlette:
+    """The ASGI application. `name` and `version` are the model's in TF Serving's addresses.
+
+    Browsers let the pages of `origins` call it.
+    """
     requests = _Requests(service, key)
     listed = libretranslate.list_languages(service)
     model = f"/v1/models/{name}"
@@ -47,49 +48,27 @@ def create_app(service: Service, name: str, version: int = 1, key: str = "") -> 
         hint = f". The model is at {model}." if error.status_code == 404 else ""
         return JSONResponse({"error": error.detail + hint}, error.status_code, error.headers)
 
-    translate = functools.partial(requests.answer, libretranslate.translate)
-    predict = functools.partial(requests.answer, tf_serving.predict)
+    def if_healthy(answer: Any, _: Request) -> Response:
+        service.check_health()
+        return JSONResponse(answer)
+
+    def post(path: str, protocol: Protocol) -> Route:
+        return Route(path, functools.partial(requests.answer, protocol), methods=["POST"])
+
     routes = [
-        Route("/translate", translate, methods=["POST"]),
+        post("/translate", libretranslate.translate),
+        post("/detect", libretranslate.detect),
+        post("/page", page.page),
         Route("/languages", lambda _: JSONResponse(listed), methods=["GET", "POST"]),
-        Route("/health", lambda _: JSONResponse({"status": "ok"})),
+        Route("/health", functools.partial(if_healthy, {"status": "ok"})),
         Route("/metrics", metrics),
+        *page.files(service),
     ]
     for path in (model, f"{model}/versions/{version}"):
-        routes.append(Route(f"{path}:predict", predict, methods=["POST"]))
-        routes.append(Route(path, lambda _: JSONResponse(tf_serving.status(version))))
-    routes += _page_routes(service, f".{model}:predict")
-    return Starlette(routes=routes, exception_handlers={HTTPException: refusal})
-
-
-def bind(host: str, port: int) -> socket.socket:
-    """A socket that does not listen yet, so that a wrong address fails before the model loads."""
-    try:
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            host, port, proto=socket.IPPROTO_TCP
-        )[0]
-        bound = socket.socket(family, kind, protocol)
-        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        bound.bind(address)
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(
-            f"Cannot listen on {host}, port {port}: {reason}. Choose another --host or --port."
-        ) from None
-    return bound
-
-
-def run(app: Starlette, bound: socket.socket) -> None:
-    """Serves until SIGTERM or Ctrl-C, and then finishes the requests that it has accepted."""
-    # An access log would hold query strings, and with them users' text.
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", access_log=False, ws="none"))
-    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # It quotes damaged forms.
-    # uvicorn raises the signal again when it is done, which would make a clean stop a failure.
-    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
-    bound.listen()
-    host, port = bound.getsockname()[:2]
-    _logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    server.run([bound])
+        routes.append(post(f"{path}:predict", tf_serving.predict))
+        routes.append(Route(path, functools.partial(if_healthy, tf_serving.status(version))))
+    cors = [Middleware(CORSMiddleware, origins, ["GET", "POST"], ["*"])] if origins else []
+    return Starlette(routes=routes, middleware=cors, exception_handlers={HTTPException: refusal})
 
 
 class _Requests:
@@ -99,13 +78,24 @@ class _Requests:
         self._service, self._key = service, key
         self._threads = ThreadPoolExecutor(service.limits.max_requests, "request")
         self._in_progress = 0
+        self._body_bytes = 0  # Of all requests, from their first byte to their answer.
         service.metrics.requests_in_progress.set_function(lambda: self._in_progress)
 
     async def answer(self, protocol: Protocol, request: Request) -> Response:
-        start = time.monotonic()
+        start, held, most = time.monotonic(), 0, self._service.limits.max_body_bytes
+
+        def check_body(declared: int, arrived: int) -> None:
+            nonlocal held
+            self._body_bytes, held = self._body_bytes + arrived - held, arrived
+            if max(declared, arrived) > most:
+                raise HTTPException(413, f"The body is larger than the limit of {most:,} bytes.")
+            # A small body always gets in, so that stalled uploads cannot lock everyone out.
+            if self._body_bytes > most * BODIES_IN_MEMORY and arrived > most / BODIES_IN_MEMORY:
+                raise HTTPException(429, "The server is busy with large requests.", _SOON)
+
         response: Response
         try:
-            fields = await read_fields(request, self._service.limits.max_body_bytes)
+            fields = await read_fields(request, check_body)
             self._check_key(request, fields)
             response = JSONResponse(await self._run(protocol, request, fields))
         except HTTPException as error:
@@ -114,11 +104,12 @@ class _Requests:
             response = JSONResponse({"error": str(error)}, 400)
         except (ClientLeft, ClientDisconnect):
             response = Response(status_code=499)
+        except asyncio.CancelledError:  # The time after SIGTERM is up.
+            response = JSONResponse({"error": "The server is shutting down."}, 503)
         except Exception as error:
-            # An exception's message may quote users' text, so only its type and place are logged.
-            where = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-            _logger.error("A request failed with %s:\n%s", type(error).__name__, where)
+            log_failure("A request", error)
             response = JSONResponse({"error": "The server failed to translate this."}, 500)
+        self._body_bytes -= held
         metrics, endpoint = self._service.metrics, protocol.__name__
         metrics.requests.labels(endpoint, response.status_code).inc()
         metrics.request_seconds.labels(endpoint).observe(time.monotonic() - start)
@@ -127,18 +118,16 @@ class _Requests:
     def _check_key(self, request: Request, fields: dict[str, Any]) -> None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         given = token if scheme.lower() == "bearer" else fields.get("api_key")
-        if self._key and not (
-            isinstance(given, str)
-            and secrets.compare_digest(*(ascii(key) for key in (given, self._key)))
-        ):
-            raise HTTPException(
-                403, "Invalid API key. Send it as api_key, or as Authorization: Bearer KEY."
-            )
+        if self._key and not given:
+            how = "Send it as api_key, or as Authorization: Bearer KEY."
+            raise HTTPException(403, f"This server needs an API key. {how}")
+        if self._key and not secrets.compare_digest(ascii(given), ascii(self._key)):
+            raise HTTPException(403, "Invalid API key.")
 
     async def _run(self, protocol: Protocol, request: Request, fields: dict[str, Any]) -> Any:
         if self._in_progress >= (most := self._service.limits.max_requests):
             message = f"The server is busy with its limit of {most} requests. Try again shortly."
-            raise HTTPException(429, message, {"Retry-After": "1"})
+            raise HTTPException(429, message, _SOON)
         client = Client()
         # Once the body has been read, the only message that can still come is the disconnection.
         disconnection = asyncio.ensure_future(request.receive())
@@ -150,23 +139,3 @@ class _Requests:
         finally:
             self._in_progress -= 1
             disconnection.cancel()
-
-
-def _page_routes(service: Service, predict_address: str) -> list[Route]:
-    """The web export's page, with a `translator.js` that asks this server."""
-    config = {
-        "languages": service.default.languages._asdict(),
-        "predict": predict_address,
-        "max_characters": service.limits.max_characters,
-        "protect": service.protect,
-    }
-    own = Path(__file__).with_name("translator.js")
-    paths = {path.name: path for path in [*page.FILES, own]} | {"": page.SITE / "index.html"}
-    abbreviations = functools.cache(functools.partial(page.abbreviations, service.default))
-    about = page.about(service.default)
-    return [
-        *(Route(f"/{name}", lambda _, at=path: FileResponse(at)) for name, path in paths.items()),
-        Route("/config.json", lambda _: JSONResponse(config)),
-        Route("/abbreviations.json", lambda _: JSONResponse(abbreviations())),
-        Route("/about.html", lambda _: HTMLResponse(about)),
-    ]

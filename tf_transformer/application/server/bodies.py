@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import urllib.parse
+from collections.abc import Callable
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -11,20 +12,23 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
+from tf_transformer.application.server import limits
 from tf_transformer.errors import UserError
 
-_UPLOAD_SECONDS = 30  # Without a limit, a stalled client could keep the server from stopping.
 _IS_UPLOADING = "tf_transformer.is_uploading"
 
 
-async def read_fields(request: Request, max_bytes: int) -> dict[str, Any]:
-    """The fields of the query string and of a body that is JSON or a form."""
-    request = _limited(request, max_bytes)
+async def read_fields(request: Request, check: Callable[[int, int], None]) -> dict[str, Any]:
+    """The fields of the query string and of a body that is JSON or a form.
+
+    `check` is told the body's declared size and how much has arrived, and may refuse it.
+    """
+    request = _checked(request, check)
     try:
-        async with asyncio.timeout(_UPLOAD_SECONDS):
+        async with asyncio.timeout(seconds := limits.STALL_SECONDS):
             body = await request.body()
     except TimeoutError:
-        raise HTTPException(408, f"The body did not arrive in {_UPLOAD_SECONDS} seconds.") from None
+        raise HTTPException(408, f"The body did not arrive in {seconds} seconds.") from None
     kind = request.headers.get("content-type", "").lower()
     fields: Any
     try:
@@ -63,25 +67,27 @@ class JSONResponse(Response):
         await send({"type": "http.response.start"} | start)
         await send({"type": "http.response.body", "body": self.body, "more_body": True})
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_UPLOAD_SECONDS):
+            async with asyncio.timeout(limits.STALL_SECONDS):
                 while (await receive()).get("more_body"):
                     pass
         return await send({"type": "http.response.body"})
 
 
-def _limited(request: Request, max_bytes: int) -> Request:
+def _checked(request: Request, check: Callable[[int, int], None]) -> Request:
     """Starlette has a limit too, but answers in plain text, where these clients expect JSON."""
     declared, arrived = int(request.headers.get("content-length", 0)), 0
 
     async def receive() -> Message:
         nonlocal arrived
         message: Message = {"more_body": True}
-        if declared <= max_bytes:
+        try:
+            check(declared, arrived)
             message = await request.receive()
-            if (arrived := arrived + len(message.get("body", b""))) <= max_bytes:
-                return message
-        request.scope[_IS_UPLOADING] = message.get("more_body")
-        raise HTTPException(413, f"The body is larger than the limit of {max_bytes:,} bytes.")
+            check(declared, arrived := arrived + len(message.get("body", b"")))
+        except HTTPException:
+            request.scope[_IS_UPLOADING] = message.get("more_body")
+            raise
+        return message
 
     return Request(request.scope, receive)
 

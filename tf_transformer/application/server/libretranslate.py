@@ -1,23 +1,25 @@
-"""LibreTranslate's protocol: `/translate` and `/languages`."""
+"""LibreTranslate's protocol: `/translate`, `/detect` and `/languages`."""
 
 import itertools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import langcodes
 
 from tf_transformer.application.documents import Document
+from tf_transformer.application.protection.finding import ROLE, mask
 from tf_transformer.application.server.batching import Client
 from tf_transformer.application.server.service import Service, translate_by_line
-from tf_transformer.application.translation.job import Job
 from tf_transformer.errors import UserError
-from tf_transformer.stored.model_directory import Description, Languages
+from tf_transformer.stored.model_directory import Description
 from tf_transformer.text import languages
+from tf_transformer.text.lines import clean
 
 Answer = dict[str, Any]
-Translated = tuple[list[str], list[str]]  # A text's translations, best first, and its warnings.
 
 _LONGEST_CODE = 35
+_ENOUGH_TO_DETECT = 4000  # Characters, with markup.
 
 
 def list_languages(service: Service) -> list[Answer]:
@@ -37,46 +39,86 @@ def list_languages(service: Service) -> list[Answer]:
     ]
 
 
+def detect(service: Service, client: Client, fields: Answer) -> list[Answer]:
+    """The answer to `/detect`. A list in `q` is taken as one text."""
+    with service.turn(client, texts := _texts(fields)):
+        served = (code for one in service.directions.values() for code in one.languages)
+        return [_detected(_words(texts), served)]
+
+
 def translate(service: Service, client: Client, fields: Answer) -> Answer:
     """The answer to `/translate`. Where `q` is a list, each field of the answer is a list too."""
-    is_list = isinstance(query := fields.get("q"), list)
-    texts: Any = query if is_list else [query]
-    if not all(isinstance(text, str) for text in texts):
-        raise UserError("Give the text to translate as q: a string, or a list of strings.")
-    service.check_size(texts)
+    texts = _texts(fields)
     direction = _direction(service, _language(fields, "source"), _language(fields, "target"))
     alternatives = str(fields.get("alternatives") or 0)
     if not re.fullmatch(r"\d{1,9}", alternatives):
         raise UserError("alternatives must be a whole number.")
-    count = int(alternatives)
-    if (format := fields.get("format") or "text") == "html":
-        answers = _translate_html(service.job(client, direction), texts, direction.languages)
-    elif format == "text":
-        # The whole beam whatever the count, because TensorFlow traces a graph for each `n_best`.
-        n_best = service.decoding.beam_size if count else 1
-        found = translate_by_line(service.job(client, direction, n_best=n_best), texts)
-        answers = [(list(dict.fromkeys(one.text for one in its)), its[0].warnings) for its in found]
-    else:
+    if (format := fields.get("format") or "text") not in ("text", "html"):
         raise UserError("format must be text or html.")
+    count, columns = int(alternatives), {}
+    with service.turn(client, texts):
+        documents = [
+            Document(text, ".html", direction.languages) for text in texts if format == "html"
+        ]
+        if fields["source"] == "auto":
+            lines = [[text.line for text in one.texts] for one in documents] or [
+                [one] for one in texts
+            ]
+            columns["detectedLanguage"] = _check_language(list(map(_words, lines)), direction)
+        if documents:
+            asked = [text.line for document in documents for text in document.texts]
+            best = (found[0] for found in service.job(client, direction).translate(asked))
+            written = (one.write([next(best) for _ in one.texts]) for one in documents)
+            answers = [([html], list(warnings)) for html, warnings in written]
+        else:
+            # The whole beam whatever the count, so that such requests can share a batch.
+            job = service.job(client, direction, n_best=service.decoding.beam_size if count else 1)
+            found = translate_by_line(job, texts)
+            answers = [
+                (list(dict.fromkeys(one.text for one in its)), its[0].warnings) for its in found
+            ]
 
-    columns: Answer = {
-        "translatedText": [versions[0] for versions, _ in answers],
-        "warnings": [warnings for _, warnings in answers],
-    }
+    columns["translatedText"] = [versions[0] for versions, _ in answers]
+    columns["warnings"] = [warnings for _, warnings in answers]
     if count:
         columns["alternatives"] = [versions[1 : count + 1] for versions, _ in answers]
-    if fields["source"] == "auto" and (source := direction.languages.source):
-        # Nothing is detected: this is the language that the model reads.
-        columns["detectedLanguage"] = [{"language": _code(source), "confidence": 0}] * len(texts)
+    is_list = isinstance(fields["q"], list)
     return columns if is_list else {name: column[0] for name, column in columns.items()}
 
 
-def _translate_html(job: Job, texts: list[str], direction: Languages) -> list[Translated]:
-    documents = [Document(text, ".html", direction) for text in texts]
-    lines = [text.line for document in documents for text in document.texts]
-    best = (found[0] for found in job.translate(lines))
-    written = (document.write([next(best) for _ in document.texts]) for document in documents)
-    return [([html], list(warnings)) for html, warnings in written]
+def _texts(fields: Answer) -> list[str]:
+    texts: Any = query if isinstance(query := fields.get("q"), list) else [query]
+    if not all(isinstance(text, str) for text in texts):
+        raise UserError("Give the text as q: a string, or a list of strings.")
+    return texts
+
+
+def _words(texts: list[str]) -> str:
+    """Without links, tags and code, which say nothing of the language."""
+    masked, _ = mask(clean(" ".join(texts)[:_ENOUGH_TO_DETECT]), None)
+    return " ".join(ROLE.sub(" ", masked).split())
+
+
+def _detected(words: str, expected: Iterable[str | None]) -> Answer:
+    """The likeliest of the `expected` languages, unless the text is clearly in none of them."""
+    found = languages.probabilities(words)
+    possible = [code for code in expected if code and not languages.rules_out(words, code)]
+    odds = {code: found.get(languages.base(code), 0.0) for code in possible} or found or {"en": 0}
+    best = max(odds, key=odds.__getitem__)
+    return {"language": _code(best), "confidence": round(100 * odds[best])}
+
+
+def _check_language(texts: list[str], direction: Description) -> list[Answer]:
+    """Each text's language. The request is refused if most of it is clearly not the model's."""
+    source = direction.languages.source
+    others = [text for text in texts if source and languages.rules_out(text, source)]
+    if source and 2 * sum(map(len, others)) > sum(map(len, texts)):
+        name = _name(_detected(max(others, key=len), [])["language"])
+        raise UserError(
+            f"The text seems to be in {name}, and this model reads {_name(source)}. To translate "
+            f"it all the same, give source={_code(source)}."
+        )
+    return [_detected(text, [source]) for text in texts]
 
 
 def _language(fields: Answer, name: str) -> str:

@@ -4,6 +4,10 @@ import dataclasses
 
 from tf_transformer.settings import Settings, setting
 
+STALL_SECONDS = 30  # For a client to send its header, again its body, and to read the answer.
+GRACE_SECONDS = 20  # For requests to finish after SIGTERM. Kubernetes allows 30.
+BODIES_IN_MEMORY = 64  # Of the largest size.
+
 
 @dataclasses.dataclass(frozen=True)
 class Limits(Settings):

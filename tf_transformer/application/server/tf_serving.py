@@ -1,6 +1,7 @@
 """TF Serving's REST protocol, with the signatures of our SavedModel export."""
 
 import base64
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from tf_transformer.application.server.batching import Client
 from tf_transformer.application.server.service import Service, translate_by_line
 from tf_transformer.application.translation.job import Translation
 from tf_transformer.errors import UserError
+from tf_transformer.text.lines import clean
 
 Row = dict[str, Any]
 
@@ -40,19 +42,21 @@ def predict(service: Service, client: Client, fields: Row) -> Row:
         raise UserError(f"signature_name must be one of {', '.join(_SIGNATURES)}.")
     inputs, outputs = _SIGNATURES[signature]
     columns = _columns(fields, inputs)
-    service.check_size([text for name in inputs if name not in _SIZES for text in columns[name]])
-    if signature == "score":
-        rows = _score(service, client, columns["source"], columns["target"])
-    elif signature == "search":
-        rows = _search(service, client, *(columns[name] for name in inputs))
-    elif signature == "n_best":
-        width = service.decoding.beam_size
-        lists = service.job(client, n_best=width).translate(columns["text"])
-        rows = [_listed(found, width) for found in lists]
-    elif signature == "paragraphs":
-        rows = [_row(found[0]) for found in translate_by_line(service.job(client), columns["text"])]
-    else:
-        rows = [_row(found[0]) for found in service.job(client).translate(columns["text"])]
+    texts = [text for name in inputs if name not in _SIZES for text in columns[name]]
+    with service.turn(client, texts):
+        if signature == "score":
+            rows = _score(service, client, columns["source"], columns["target"])
+        elif signature == "search":
+            rows = _search(service, client, *(columns[name] for name in inputs))
+        elif signature == "n_best":
+            width = service.decoding.beam_size
+            rows = [
+                _listed(its, width) for its in service.job(client, n_best=width).translate(texts)
+            ]
+        elif signature == "paragraphs":
+            rows = [_row(found[0]) for found in translate_by_line(service.job(client), texts)]
+        else:
+            rows = list(map(_row, _unbroken(service, client, texts)))
     if "instances" in fields:
         return {"predictions": rows}
     return {"outputs": {name: [row[name] for row in rows] for name in outputs}}
@@ -65,9 +69,10 @@ def _columns(fields: Row, names: Sequence[str]) -> dict[str, list[Any]]:
 
     def named(value: Any) -> Row:
         row = value if isinstance(value, dict) and "b64" not in value else {names[0]: value}
-        if set(row) != set(names):
+        # TF Serving ignores other keys in "inputs", but refuses them in "instances".
+        if not set(names) <= set(row) or ("instances" in fields and len(row) > len(names)):
             raise UserError(f"This signature takes these inputs: {', '.join(names)}.")
-        return row
+        return {name: row[name] for name in names}
 
     if "inputs" in fields:
         columns = named(fields["inputs"])
@@ -91,6 +96,15 @@ def _value(name: str, value: Any) -> str | int:
         return base64.b64decode(value["b64"], validate=True).decode(errors="replace")
     except (TypeError, KeyError, ValueError):
         raise UserError(f'Each {name} must be a string, or {{"b64": BASE64}}.') from None
+
+
+def _unbroken(service: Service, client: Client, texts: list[str]) -> list[Translation]:
+    """As in the SavedModel, a line break is a space, but no sentence runs across a blank line."""
+    if service.keep_layout:
+        return [found[0] for found in service.job(client).translate(texts)]
+    lines = ["\n".join(map(clean, re.split(r"\n\s*\n", text.strip()))) for text in texts]
+    best = (found[0] for found in translate_by_line(service.job(client), lines))
+    return [one._replace(text=one.text.replace("\n", " ")) for one in best]
 
 
 def _search(

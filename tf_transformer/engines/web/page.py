@@ -34,10 +34,3 @@ def about(description: Description) -> str:
     card = _FRONT_MATTER.sub("", description.card.decode("utf-8-sig", "replace"))
     markdown = MarkdownIt("js-default").disable("image")
     return _ABOUT.format(card=markdown.render(card or "This model came without a description."))
-
-
-def abbreviations(description: Description) -> list[str]:
-    """`abbreviations.json`: the words after which the page's splitter ignores a full stop."""
-    from tf_transformer.text import abbreviations  # It takes a second to import.
-
-    return abbreviations.abbreviations(description.languages.source, description.vocabulary)

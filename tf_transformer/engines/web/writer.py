@@ -6,7 +6,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import regex
+
 from tf_transformer import files
+from tf_transformer.engines.saved_model import text
 from tf_transformer.engines.tflite.writer import write_fixed_shapes
 from tf_transformer.engines.web import page
 from tf_transformer.errors import UserError
@@ -33,11 +36,24 @@ def write(
     for path in page.FILES:
         shutil.copyfile(path, directory / path.name)
     (directory / "about.html").write_text(page.about(description), "utf-8")
-    (directory / "abbreviations.json").write_text(json.dumps(page.abbreviations(description)))
+    (directory / "splitting.json").write_text(json.dumps(splitting_rules(description)))
     # For the loading bar. A host that compresses files does not tell their real sizes.
     large = [directory / layout.TFLITE, *directory.glob("vendor/wasm/*.wasm")]
     sizes = {path.name: path.stat().st_size for path in large}
     (directory / "sizes.json").write_text(json.dumps(sizes))
+
+
+def splitting_rules(description: Description) -> list[tuple[str, str]]:
+    """The replacements with which the SavedModel splits sentences, in JavaScript's syntax."""
+
+    def translated(escape: regex.Match[str]) -> str:
+        if name := escape["property"]:
+            return rf"\p{{{'sc=' * (name.istitle() and len(name) > 2 and '_' not in name)}{name}}}"
+        return rf"\u{{{escape['code'] or format(ord(escape['sign']), 'x')}}}"
+
+    escapes = r"\\(?:p(?|\{(?P<property>\w+)\}|(?P<property>\w))|x\{(?P<code>\w+)\}|(?P<sign>\W))"
+    rules = text.splitting_rules(description.languages.source, description.vocabulary)
+    return [(regex.sub(escapes, translated, old), new.replace("\\", "$")) for old, new in rules]
 
 
 def _libraries() -> Path:

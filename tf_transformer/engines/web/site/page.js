@@ -1,11 +1,25 @@
 // Shows what worker.js translates. Every text gets an id, and answers to older ids are ignored.
 
+const PATIENCE = 15_000; // Milliseconds without news from the worker, before the page says so.
+
 const element = (id) => document.getElementById(id);
-const [source, output, warnings, progress] = ["source", "translation", "warnings", "progress"].map(element);
-let worker;
+const [source, output, warnings, progress, key] = ["source", "translation", "warnings", "progress", "key"].map(element);
+let worker, watchdog;
 let limit = 0; // The most characters to translate. It is 0 until the translator has loaded.
 let current = { id: 0, text: "" };
+let cleared = ""; // What "Undo" brings back.
 const shown = []; // The translated sentences, each with its nodes.
+
+// The tab's own storage outlives a reload, and ends with the tab.
+function remember(box, isLoading = false) {
+  const name = new URL(box.id, location).pathname;
+  try {
+    if (isLoading) box.value ||= sessionStorage.getItem(name) ?? "";
+    sessionStorage.setItem(name, box.value);
+  } catch {
+    // The browser forbids storage, or it is full.
+  }
+}
 
 function say(message, { detail = "", isError = false, isBusy = false } = {}) {
   const small = Object.assign(document.createElement("small"), { textContent: detail });
@@ -15,6 +29,25 @@ function say(message, { detail = "", isError = false, isBusy = false } = {}) {
   output.setAttribute("aria-busy", isBusy);
   element("copy").disabled = isBusy || isError || !output.textContent.trim();
   element("retry").hidden = !isError;
+  clearTimeout(watchdog);
+  if (isBusy && !isError) watchdog = setTimeout(warnOfDelay, PATIENCE);
+}
+
+function sayBusy() {
+  say(limit ? "Translating…" : "Loading the translator…", { isBusy: true });
+}
+
+// Nothing is given up, since the answer may only be slow.
+function warnOfDelay() {
+  const message = limit ? "No translation has come for a while." : "The download seems to be stuck.";
+  say(message, { detail: "You can wait, or try again.", isError: true, isBusy: true });
+}
+
+function edited(removed = "") {
+  cleared = removed;
+  element("clear").textContent = cleared ? "Undo" : "Clear";
+  remember(source);
+  translate();
 }
 
 function translate() {
@@ -27,16 +60,24 @@ function translate() {
   keep(shown.filter(({ part }) => part.end < unchanged).length);
   current = { id: current.id + 1, text };
   progress.value = 0;
-  say("Translating…", { isBusy: true });
-  worker.postMessage({ ...current, key: element("key").value });
+  sayBusy();
+  worker.postMessage({ ...current, key: key.value.trim() });
 }
 
 function keep(count) {
   for (const { nodes } of shown.splice(count)) for (const node of nodes) node.remove();
 }
 
+function advance(share) {
+  progress.value = share;
+  if (element("retry").hidden) {
+    clearTimeout(watchdog);
+    watchdog = setTimeout(warnOfDelay, PATIENCE);
+  } else if (!progress.hidden) sayBusy();
+}
+
 function show(index, part) {
-  progress.value = part.end / current.text.length;
+  advance(part.end / current.text.length);
   if (JSON.stringify(shown[index]?.part) === JSON.stringify(part)) return;
   keep(index);
   const make = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
@@ -61,6 +102,20 @@ function fail(detail) {
   say(message, { detail, isError: true });
 }
 
+function askForKey(message) {
+  say(message, { isError: true });
+  if (key.hidden) Object.assign(key, { hidden: false }).focus();
+}
+
+function load() {
+  if (location.protocol === "file:") return fail("This page needs a web server. In its folder, run: python -m http.server");
+  sayBusy();
+  worker?.terminate();
+  worker = new Worker("worker.js");
+  worker.onmessage = receive;
+  worker.onerror = () => fail("worker.js could not be started.");
+}
+
 function start({ languages, isRemote, maxCharacters = Infinity }) {
   for (const [box, code] of [[source, languages.source], [output, languages.target]]) {
     if (!code) continue;
@@ -81,21 +136,30 @@ function start({ languages, isRemote, maxCharacters = Infinity }) {
 
 function receive({ data }) {
   if ("id" in data && data.id !== current.id) return;
-  if (data.needsKey) element("key").hidden = false;
-  if ("progress" in data) progress.value = data.progress;
+  if ("progress" in data) advance(data.progress);
+  else if (data.needsKey) askForKey(data.error);
   else if ("loaded" in data) start(data.loaded);
   else if ("part" in data) show(data.index, data.part);
   else if ("count" in data) finish(data.count);
   else fail(data.error);
 }
 
-source.addEventListener("input", translate);
-element("key").addEventListener("change", translate);
-element("retry").addEventListener("click", () => (limit ? translate() : location.reload()));
-element("clear").addEventListener("click", () => {
-  source.value = "";
-  source.focus();
+source.addEventListener("input", () => edited());
+key.addEventListener("change", () => {
+  remember(key);
   translate();
+});
+element("retry").addEventListener("click", () => {
+  // If the header shrank, "Clear" would move under the finger of someone who taps twice.
+  const header = document.querySelector("header");
+  header.style.minHeight = getComputedStyle(header).height;
+  (limit ? translate : load)();
+});
+element("clear").addEventListener("click", () => {
+  const removed = source.value;
+  source.value = cleared;
+  source.focus();
+  edited(removed);
 });
 element("copy").addEventListener("click", async () => {
   try {
@@ -108,10 +172,5 @@ element("copy").addEventListener("click", async () => {
   }
 });
 
-if (location.protocol === "file:") {
-  fail("This page needs a web server. In its folder, run: python -m http.server");
-} else {
-  worker = new Worker("worker.js");
-  worker.onmessage = receive;
-  worker.onerror = () => fail("worker.js could not be started.");
-}
+for (const box of [source, key]) remember(box, true);
+load();

@@ -6,14 +6,16 @@
 
 import { Tensor, getGlobalLiteRtPromise, loadAndCompile, loadLiteRt, supportsFeature } from "./vendor/litert.js";
 import { SentencePieceProcessor } from "./vendor/sentencepiece.js";
-import { beamSearch } from "./search.js";
 import { clean, hasWords, missing, sentences, separator } from "./text.js";
 
 export { clean };
 
+// As in text/alignment.py: the neighbouring pieces whose attention is averaged, and how many times
+// more a whole sentence needs.
+const [WINDOW, SENTENCE] = [5, 6];
+
 /**
  * @typedef {object} Options
- * @property {number} [beamSize] At most the export's, which is the default. 1 is greedy search.
  * @property {boolean} [splitSentences] False takes each line as one sentence.
  *
  * @typedef {object} Part A sentence, or a piece of one that is too long for the model.
@@ -39,9 +41,9 @@ export async function load({ url = "./", accelerator = "wasm", onProgress } = {}
   const total = sizes["model.tflite"] + (getGlobalLiteRtPromise() ? 0 : sizes[`${runtime}.wasm`]);
   let arrived = 0;
   const count = (/** @type {number} */ bytes) => total && onProgress?.(Math.min((arrived += bytes) / total, 1));
-  const [config, abbreviations, vocabulary, weights] = await Promise.all([
+  const [config, rules, vocabulary, weights] = await Promise.all([
     json("config.json"),
-    json("abbreviations.json"),
+    json("splitting.json"),
     download(new URL("vocabulary.model", folder)),
     download(new URL("model.tflite", folder), count),
     getGlobalLiteRtPromise() ?? loadRuntime(runtime, count),
@@ -49,31 +51,31 @@ export async function load({ url = "./", accelerator = "wasm", onProgress } = {}
   const pieces = new SentencePieceProcessor();
   const bytes = Array.from(vocabulary, (byte) => String.fromCharCode(byte)).join("");
   await pieces.loadFromB64StringModel(btoa(bytes));
-  return new Translator(config, abbreviations, pieces, await loadAndCompile(weights, { accelerator }));
+  return new Translator(config, rules, pieces, await loadAndCompile(weights, { accelerator }));
 }
 
 export class Translator {
   #config;
-  #abbreviations;
+  #rules;
   #pieces;
   #model;
   #lengths;
 
   /**
    * @param {any} config
-   * @param {string[]} abbreviations
+   * @param {[string, string][]} rules Those that split sentences.
    * @param {SentencePieceProcessor} pieces
    * @param {Awaited<ReturnType<typeof loadAndCompile>>} model
    */
-  constructor(config, abbreviations, pieces, model) {
+  constructor(config, rules, pieces, model) {
     this.#config = config;
-    this.#abbreviations = new Set(abbreviations);
+    this.#rules = rules;
     this.#pieces = pieces;
     this.#model = model;
     /** @type {{source: string | null, target: string | null}} */
     this.languages = config.languages;
-    const steps = Object.keys(model.signatures).filter((name) => name.startsWith("step_"));
-    this.#lengths = steps.map((name) => Number(name.slice(5))).sort((a, b) => a - b);
+    const searches = Object.keys(model.signatures).filter((name) => name.startsWith("search_"));
+    this.#lengths = searches.map((name) => Number(name.slice(7))).sort((a, b) => a - b);
   }
 
   /**
@@ -82,12 +84,12 @@ export class Translator {
    * @param {Options} [options]
    * @returns {Promise<string>}
    */
-  async translate(text, { beamSize, splitSentences } = {}) {
+  async translate(text, { splitSentences } = {}) {
     const lines = [];
     for (const line of text.split(/\r\n?|\n/).map(clean)) {
       let translation = "";
       for (const { source } of this.parts(line, { splitSentences })) {
-        const { text: next } = await this.translatePart(source, { beamSize });
+        const { text: next } = await this.translatePart(source);
         translation += separator(translation, next) + next;
       }
       lines.push(translation);
@@ -105,7 +107,7 @@ export class Translator {
     const { own, rest, prefixIds } = this.#splitPrefix(line);
     const limit = this.#config.model.max_length - 1 - prefixIds.length;
     let skipped = line.length - rest.length;
-    for (const sentence of splitSentences ? sentences(rest, this.languages.source, this.#abbreviations) : [rest]) {
+    for (const sentence of splitSentences ? sentences(rest, this.#rules) : [rest]) {
       for (const text of hasWords(sentence) ? this.#fitted(sentence, limit) : [sentence]) {
         yield { source: clean(`${own} ${text}`), length: skipped + text.length, wasCut: text !== sentence };
         skipped = 0;
@@ -116,24 +118,22 @@ export class Translator {
   /**
    * Translates one of `parts`, and says what looks wrong. Text without words is copied.
    * @param {string} source
-   * @param {Options} [options]
    * @returns {Promise<{text: string, warnings: string[]}>}
    */
-  async translatePart(source, { beamSize = this.#config.decoding.beam_size } = {}) {
-    const { model: settings, decoding } = this.#config;
-    if (!Number.isInteger(beamSize) || beamSize < 1 || beamSize > decoding.beam_size) {
-      throw new RangeError(`This export has room for a beamSize of 1 to ${decoding.beam_size}, not ${beamSize}.`);
-    }
+  async translatePart(source) {
     const { rest, prefixIds } = this.#splitPrefix(source);
     if (!hasWords(rest)) return { text: rest.trim(), warnings: [] };
-    const ids = [...prefixIds, ...this.#pieces.encodeIds(rest.trim())].slice(0, settings.max_length - 1);
-    const longest = settings.positions === "learned" ? settings.max_length - 1 : Infinity;
-    const cap = Math.min(ids.length + decoding.extra_length, longest);
-    const found = await this.#search(ids, beamSize, cap);
-    const written = this.#pieces.decodeIds(Int32Array.from(found));
+    const ids = [...prefixIds, ...this.#pieces.encodeIds(rest.trim())].slice(0, this.#config.model.max_length - 1);
+    const size = this.#sizeFor(ids);
+    const source_ids = this.#padded(ids, size);
+    const found = await this.#run(`search_${size}`, { source_ids, ...(await this.#run(`encode_${size}`, { source_ids })) });
+    const output = found.ids.slice(0, found.length[0]);
+    const written = this.#pieces.decodeIds(output);
     const text = clean(written.replace(/ \u2047+ /g, " ").replaceAll("\u2047", ""));
     const warnings = missing(rest, text);
-    if (found.length >= cap) warnings.push("The translation is unfinished, or repeats itself.");
+    const leftOut = await this.#leftOut(rest.trim(), ids, prefixIds.length, [...output]);
+    if (leftOut) warnings.push(`“${leftOut}” seems to be left out.`);
+    if (found.truncated[0]) warnings.push("The translation is unfinished, or repeats itself.");
     if (written.includes("\u2047")) warnings.push("A character that the model cannot write is missing.");
     return { text, warnings };
   }
@@ -176,73 +176,59 @@ export class Translator {
   }
 
   /**
-   * @param {number[]} source
-   * @param {number} beamSize
-   * @param {number} cap The most tokens that the translation may have.
+   * The words of `text` that the translation hardly attends to.
+   * @param {string} text
+   * @param {number[]} source Its ids, after `skipped` ids of a prefix.
+   * @param {number} skipped
+   * @param {number[]} target
    */
-  async #search(source, beamSize, cap) {
-    const { model: settings, decoding } = this.#config;
-    let bucket = this.#lengths.findIndex((length) => length > source.length);
-    const ids = new Int32Array(this.#lengths[bucket]).fill(settings.pad_id);
-    ids.set([...source, settings.end_id]);
-    const memory = await this.#run(`encode_${this.#lengths[bucket]}`, { source_ids: ids });
-    let inputs = this.#stepInputs(bucket, { source_ids: ids, ...memory });
-    let used = 0; // The cache has an entry for each hypothesis of each step, and is never reordered.
-    /** @type {number[][]} The entries that each hypothesis descends from. */
-    let history = [[]];
+  async #leftOut(text, source, skipped, target) {
+    const size = Math.max(this.#sizeFor(source), this.#sizeFor(target));
+    if (!size) return ""; // The translation is longer than the model can read.
+    const inputs = { source_ids: this.#padded(source, size), target_ids: this.#padded(target, size) };
+    const { attention } = await this.#run(`source_attention_${size}`, inputs);
+    const ids = source.slice(skipped);
+    const got = ids.map((_, place) => sum(target.map((_, row) => attention[row * size + skipped + place])));
+    const least = (this.#config.alignment.threshold * sum(got)) / target.length;
+    const [pieces, places] = [this.#pieces.encodePieces(text), [...ids.keys()]];
+    const isBelow = (/** @type {number[]} */ some, /** @type {number} */ mean) =>
+      sum(some.map((place) => got[place])) < mean * some.length;
 
-    /** @type {import("./search.js").Step} */
-    const step = async (hypotheses) => {
-      const rows = decoding.beam_size;
-      const slots = () => inputs.mask.length / rows - rows;
-      if (used + hypotheses.length > slots()) inputs = this.#stepInputs(++bucket, inputs);
-      inputs.mask.fill(0);
-      inputs.positions.fill(hypotheses[0].ids.length);
-      inputs.asked.fill(settings.end_id);
-      history = hypotheses.map(({ ids, parent }, row) => {
-        inputs.ids[row] = ids.at(-1) ?? settings.start_id;
-        for (const entry of [...history[parent], slots() + row]) {
-          inputs.mask[row * (slots() + rows) + entry] = 1;
-        }
-        return [...history[parent], used + row];
-      });
-      const signature = `step_${this.#lengths[bucket]}`;
-      const outputs = await this.#run(signature, inputs);
-      for (const { name, shape } of this.#model.signatures[signature].getInputDetails()) {
-        if (!name.startsWith("cache")) continue;
-        const added = outputs[name.replace("cache", "new")];
-        copyHeads(added, inputs[name], shape[1], hypotheses.length * shape[3], used * shape[3]);
-      }
-      used += hypotheses.length;
-      const few = outputs.pieces.length / rows;
-      return hypotheses.map((_, row) => ({
-        pieces: outputs.pieces.subarray(row * few, (row + 1) * few),
-        logProbabilities: outputs.log_probabilities.subarray(row * few, (row + 1) * few),
-        end: outputs.asked_log_probabilities[row],
-      }));
-    };
-
-    return beamSearch(step, { ...decoding, beam_size: beamSize }, settings.end_id, cap);
+    const width = Math.min(WINDOW, ids.length);
+    const windows = places.slice(width - 1).map((last) => places.slice(last + 1 - width, last + 1));
+    const low = windows.filter((window) => isBelow(window, least)).flat();
+    // The splitter leaves a stop after an abbreviation alone, though it may end a sentence.
+    const around = (/** @type {number} */ at) => `${pieces.slice(0, at).join("")}\n${pieces.slice(at, at + 2).join("")}`;
+    const starts = places.filter((at) => !at || /[.!?…]["'”’»)]*\n▁[^\p{Ll}\d]/u.test(around(at)));
+    for (const [index, start] of starts.length > 1 ? starts.entries() : []) {
+      const sentence = places.slice(start, starts[index + 1]);
+      const counted = sentence.filter((place) => /[\p{L}\p{N}]/u.test(pieces[place]));
+      const isOneWord = sentence.slice(1).every((place) => pieces[place][0] !== "▁");
+      if (counted.length > (isOneWord ? 3 : 1) && isBelow(counted, SENTENCE * least)) low.push(...sentence);
+    }
+    if (!low.length) return "";
+    const words = places.filter((place) => pieces[place][0] === "▁");
+    const [first, last] = [Math.min(...low), Math.max(...low)];
+    const whole = ids.slice(words.findLast((place) => place <= first), words.find((place) => place > last));
+    return this.#pieces.decodeIds(Int32Array.from(whole));
   }
 
   /**
-   * Arrays for a bucket's step, which take over the source, memory and cache in `earlier`.
-   * @param {number} bucket
-   * @param {Arrays} earlier
+   * The smallest of the file's lengths that holds these ids and an end, or NaN.
+   * @param {number[]} ids
    */
-  #stepInputs(bucket, earlier) {
-    /** @type {Arrays} */
-    const inputs = {};
-    const details = this.#model.signatures[`step_${this.#lengths[bucket]}`].getInputDetails();
-    for (const { name, shape, dtype } of details) {
-      const size = Array.from(shape).reduce((a, b) => a * b);
-      inputs[name] = dtype === "int32" ? new Int32Array(size) : new Float32Array(size);
-      if (name === "source_ids") inputs[name].fill(this.#config.model.pad_id).set(earlier[name]);
-      else if (shape.length === 4 && earlier[name]) {
-        copyHeads(earlier[name], inputs[name], shape[1], earlier[name].length / shape[1], 0);
-      }
-    }
-    return inputs;
+  #sizeFor(ids) {
+    return this.#lengths.find((length) => length > ids.length) ?? NaN;
+  }
+
+  /**
+   * @param {number[]} ids
+   * @param {number} size
+   */
+  #padded(ids, size) {
+    const padded = new Int32Array(size).fill(this.#config.model.pad_id);
+    padded.set([...ids, this.#config.model.end_id]);
+    return padded;
   }
 
   /**
@@ -271,19 +257,9 @@ export class Translator {
   }
 }
 
-/**
- * Copies the first `count` numbers of each head to `offset` in the same head of `to`.
- * @param {Arrays[string]} from
- * @param {Arrays[string]} to
- * @param {number} heads
- * @param {number} count
- * @param {number} offset
- */
-function copyHeads(from, to, heads, count, offset) {
-  for (let head = 0; head < heads; head++) {
-    const start = (head * from.length) / heads;
-    to.set(from.subarray(start, start + count), (head * to.length) / heads + offset);
-  }
+/** @param {number[]} numbers */
+function sum(numbers) {
+  return numbers.reduce((a, b) => a + b, 0);
 }
 
 /**

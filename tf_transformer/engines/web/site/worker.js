@@ -6,11 +6,11 @@ const CUT = "A very long sentence was translated in parts.";
 
 const remembered = new Map(); // So that typing translates only the sentence that changes.
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-let translator, separator, running;
+let translator, separator, unwrapped, running;
 
 (async () => {
   const modules = await Promise.all([import("./translator.js"), import("./text.js")]);
-  ({ separator } = modules[1]);
+  ({ separator, unwrapped } = modules[1]);
   translator = await modules[0].load({ onProgress: (progress) => postMessage({ progress }) });
   const { languages, isRemote, maxCharacters } = translator;
   postMessage({ loaded: { languages, isRemote, maxCharacters } });
@@ -20,6 +20,7 @@ onmessage = async ({ data: { id, text, key } }) => {
   running?.abort();
   const { signal } = (running = new AbortController());
   try {
+    await translator.checkKey?.({ signal, key });
     let index = 0;
     for await (const part of translate(text, { signal, key })) postMessage({ id, index: index++, part });
     postMessage({ id, count: index });
@@ -31,25 +32,27 @@ onmessage = async ({ data: { id, text, key } }) => {
 /** Yields each sentence's translation, the `gap` before it, and where its source ends in `text`. */
 async function* translate(text, options) {
   const pause = sleep(TYPING_PAUSE);
-  let [end, gap] = [0, ""];
-  for (const line of text.split("\n")) {
-    const lineEnd = end + line.length;
-    let last = "";
-    for await (const { source, length, wasCut } of line.trim() ? translator.parts(line) : []) {
+  let gap = "";
+  for (const { line, end: lineEnd } of unwrapped(text)) {
+    let [end, last] = [lineEnd - line.length, ""];
+    for (const { source, length, wasCut } of line.trim() ? translator.parts(line) : []) {
       let found = remembered.get(source);
       if (!found) {
         await pause;
         await sleep(0); // Lets the message with a newer text in.
         options.signal.throwIfAborted();
-        found = await translator.translatePart(source, options);
+        found = [await translator.translatePart(source, options)].flat(); // A server gives several.
         if (remembered.size >= MOST_REMEMBERED) remembered.clear();
         remembered.set(source, found);
       }
-      const warnings = wasCut ? [CUT, ...found.warnings] : found.warnings;
-      yield { gap: gap + separator(last, found.text), text: found.text, warnings, end: (end += length) };
-      [gap, last] = ["", found.text || last];
+      end += length;
+      gap += separator(last, found[0]?.text ?? "");
+      for (const { text, warnings } of found) {
+        yield { gap, text, warnings: wasCut ? [CUT, ...warnings] : warnings, end };
+        [gap, last] = ["", text || last];
+      }
     }
-    [end, gap] = [lineEnd + 1, `${gap}\n`];
+    gap += "\n";
   }
   if (gap.length > 1) yield { gap: gap.slice(1), text: "", warnings: [], end: text.length };
 }
