@@ -2,7 +2,8 @@
 
 Each client sends one sentence to /translate, waits for the answer and sends the next. The clients
 share the cores with the server. With --soak, it sends that many requests, some of them bad, and
-reports the server's memory and whether each answer belongs to its request.
+reports the server's memory and whether each answer belongs to its request. With --loads, it times a
+short request and watches the memory beside an article and beside clients that misbehave.
 """
 
 import argparse
@@ -13,19 +14,23 @@ import json
 import logging
 import random
 import re
+import signal
 import statistics
 import subprocess
 import sys
 import time
 import urllib.request
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from reporting import ROOT, print_header, print_machine, print_row
 
 from tf_transformer import Corpus, Translator
+from tf_transformer.application.server.limits import GRACE_SECONDS
 
 CLIENTS = (1, 8, 64)
+SHORT = "Where is the station?"
 BAD = {
     b'{"q": "cut short': 400,
     b'{"q": 5, "source": "en", "target": "de"}': 400,
@@ -37,8 +42,8 @@ BAD = {
 
 
 @contextlib.contextmanager
-def server(model: str) -> Iterator[int]:
-    """Yields the port."""
+def server(model: str) -> Iterator[tuple[int, subprocess.Popen]]:
+    """Yields the port and the process."""
     command = [sys.executable, str(ROOT / "tools/serve.py"), "--port=0", f"--model={model}"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -47,13 +52,18 @@ def server(model: str) -> Iterator[int]:
                 if not (line := process.stderr.readline()):
                     sys.exit(said)
                 said += line
-            yield int(found[1])
+            yield int(found[1]), process
         finally:
             process.terminate()
 
 
 def body(text: str) -> bytes:
     return json.dumps({"q": text, "source": "en", "target": "de"}).encode()
+
+
+def request(content: bytes, path: str = "/translate") -> bytes:
+    head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(content)}\r\n\r\n"
+    return head.encode() + content
 
 
 async def send_all(
@@ -67,8 +77,7 @@ async def send_all(
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for index, content in remaining:
             start = time.perf_counter()
-            head = f"POST /translate HTTP/1.1\r\nHost: x\r\nContent-Length: {len(content)}\r\n\r\n"
-            writer.write(head.encode() + content)
+            writer.write(request(content))
             reply = await reader.readuntil(b"\r\n\r\n")
             answer = await reader.readexactly(int(re.search(rb"content-length: (\d+)", reply)[1]))
             results[index] = int(reply.split()[1]), json.loads(answer), time.perf_counter() - start
@@ -87,7 +96,7 @@ def measure(model: str, sentences: Sequence[str], turns: int) -> None:
     """The file and the clients take turns, and each figure is the median of its turns."""
     warm_up, sentences = sentences[:64], sentences[64:]
     file_speeds, runs = [], {clients: [] for clients in CLIENTS}
-    with server(model) as port:
+    with server(model) as (port, _):
         translator = Translator.load(model)
         translator.translate(warm_up)
         translator.hypotheses(warm_up[:1], n_best=translator.engine.decoding.beam_size)
@@ -117,15 +126,13 @@ def measure(model: str, sentences: Sequence[str], turns: int) -> None:
 
 
 def soak(model: str, sentences: Sequence[str], count: int) -> None:
-    """Holds each answer to what `translate` gives. An int8 engine's may depend on its batch, so an
-    answer counts as mixed up only if it is the translation of another sentence.
-    """
+    """Holds each answer to what `translate` gives. It is mixed up if it is another sentence's."""
     translations = Translator.load(model).translate(sentences)
     expected, known = dict(zip(map(body, sentences), translations, strict=True)), set(translations)
     generator, totals = random.Random(0), collections.Counter()
     columns = ("Bad", "Wrong status", "Other wording", "Mixed up")
     print_header("Requests", *columns, "Server's memory")
-    with server(model) as port:
+    with server(model) as (port, _):
         for done in range(step := count // 5, count + 1, step):
             bodies = generator.choices(list(BAD), k=step // 10)
             bodies += generator.choices(list(expected), k=step - len(bodies))
@@ -140,6 +147,73 @@ def soak(model: str, sentences: Sequence[str], count: int) -> None:
             print_row(f"{done:,}", *(totals[name] for name in columns), f"{memory / 1e6:.0f} MB")
 
 
+async def loads(port: int, process: subprocess.Popen, article: str) -> None:
+    """A row for each load. The memory is the process's peak so far, so it needs Linux."""
+
+    def memory(name: str) -> float:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(re.search(rf"{name}:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+    async def short() -> float:
+        await asyncio.sleep(0.2)
+        [(status, _, seconds)] = await send_all(port, [body(SHORT)], 1)
+        assert status == 200
+        return seconds
+
+    async def connect(sent: bytes, count: int) -> list[asyncio.StreamWriter]:
+        writers = [(await asyncio.open_connection("127.0.0.1", port))[1] for _ in range(count)]
+        for writer in writers:
+            writer.transport.pause_reading()
+            writer.write(sent)
+        return writers
+
+    def report(load: str, waits: Sequence[float], remark: str) -> None:
+        times = (f"{f(waits):.2f} s, {f(waits) / alone:.1f}x" for f in (statistics.median, max))
+        print_row(load, *times, f"{memory('VmHWM') - idle:+.0f} MB", remark)
+
+    waits = [await short() for _ in range(9)]
+    alone, idle = statistics.median(waits), memory("VmRSS")
+    Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # Forgets the peak of loading.
+    print_header("Load", "Short request, median", "Longest", "Peak over idle", "")
+    report("none", waits, f"idle is {idle:.0f} MB")
+
+    long, waits = asyncio.create_task(send_all(port, [body(article)], 1)), []
+    while not long.done():
+        waits.append(await short())
+    [(status, _, seconds)] = long.result()
+    assert status == 200
+    report(f"an article of {len(article):,} characters", waits, f"it took {seconds:.1f} s")
+
+    n_best = json.dumps({"signature_name": "n_best", "instances": [""] * 50_000}).encode()
+    unread = request(n_best, "/v1/models/translator:predict")
+    for load, sent, count in [
+        ("4 bodies of 99,999 line breaks", request(body("\n" * 99_999)), 4),
+        ("500 stalled uploads of 1 MB", request(b" " * 999_999)[:-1], 500),
+        ("500 half-sent headers", b"POST /translate HTTP/1.1\r\nHost", 500),
+    ]:
+        writers = await connect(sent, count)
+        waits = [await short() for _ in range(9)]
+        for writer in writers:
+            writer.transport.abort()
+        cpu = metric(port, "process_cpu_seconds_total")
+        await asyncio.sleep(2)
+        cpu = metric(port, "process_cpu_seconds_total") - cpu
+        report(load, waits, f"{cpu:.1f} CPU s in the 2 s after they left")
+
+    [writer] = await connect(unread, 1)
+    waits = [await short()]
+    while metric(port, "tf_transformer_requests_in_progress"):
+        waits.append(await short())
+    report("an answer of 50,000 rows that is not read", waits, "")
+    start = time.perf_counter()
+    process.send_signal(signal.SIGTERM)
+    status, seconds = process.wait(), time.perf_counter() - start
+    writer.close()
+    print(
+        f"\nSIGTERM then took {seconds:.1f} s, with status {status}. Requests get {GRACE_SECONDS} s."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=str(ROOT / "saved_models/tatoeba-en-de"))
@@ -147,12 +221,16 @@ def main() -> None:
     parser.add_argument("--sentences", type=int, default=950)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--soak", type=int, metavar="REQUESTS")
+    parser.add_argument("--loads", action="store_true")
     arguments = parser.parse_args()
     distinct = dict.fromkeys(source for source, _ in Corpus.load(arguments.data))
     sentences = list(distinct)[: 64 + arguments.sentences]
     logging.getLogger("tf_transformer").setLevel(logging.ERROR)
     print_machine()
-    if arguments.soak:
+    if arguments.loads:
+        with server(arguments.model) as running:
+            asyncio.run(loads(*running, " ".join(sentences)[:5000]))
+    elif arguments.soak:
         soak(arguments.model, sentences, arguments.soak)
     else:
         measure(arguments.model, sentences, arguments.turns)
