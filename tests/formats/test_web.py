@@ -172,18 +172,26 @@ def test_the_model_loses_no_price_sign_code_or_emoji_unmarked(page):
     assert {f"“{item}” is not in the translation." for item in lost.values()} <= {*warnings(page)}
 
 
-def test_it_names_what_the_model_left_out_as_python_does(translate, site, real_data):
-    single = [one for one, _ in itertools.islice(Corpus.load(f"{real_data}/tatoeba/test.tsv"), 24)]
-    sources = [*single[:4], *map(" ".join, zip(single[::2], single[1::2], strict=True))]
-    found, named = translate(sources, "translatePart"), 0
-    pairs = [(source, one["text"]) for source, one in zip(sources, found, strict=True)]
-    for one, aligned in zip(found, alignment.align(engines.load(site), pairs), strict=True):
-        spans = aligned.uncovered()
-        assert len(one["warnings"]) == bool(spans), one
-        for start, end in spans:
-            assert aligned.source[start:end] in one["warnings"][0]
-        named += bool(spans)
-    assert 1 < named < len(sources)
+def test_it_names_what_the_model_left_out_at_pythons_threshold(tab, url, site):
+    def check(source, threshold):
+        tab.evaluate("threshold => { settings.threshold = threshold }", threshold)
+        return translate([source], "translatePart")[0]
+
+    tab.add_init_script("""const parse = JSON.parse;
+        JSON.parse = (text) => (text = parse(text), window.settings ??= text.alignment, text);""")
+    translate, engine = browser.module(tab, url), engines.load(site)
+    dropped = check("Thanks. Please wait.", engine.alignment.threshold)
+    assert dropped == {"text": "Danke.", "warnings": ["“Please wait.” seems to be left out."]}
+    for source in (
+        "It is raining; Mary never wrote back.",
+        "He is in the U.S. Mary is not.",
+        "Go!",
+    ):
+        [aligned] = alignment.align(engine, [(source, check(source, 0)["text"])])
+        assert not check(source, 0.99 * aligned.coverage)["warnings"]
+        [warning] = check(source, above := 1.01 * aligned.coverage)["warnings"]
+        [(start, end)] = dataclasses.replace(aligned, threshold=above).uncovered()
+        assert source[start:end] in warning
 
 
 def test_sentences_are_split_as_in_python(page, python, site, real_data):
