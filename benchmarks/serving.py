@@ -209,9 +209,7 @@ async def loads(port: int, process: subprocess.Popen, article: str) -> None:
     process.send_signal(signal.SIGTERM)
     status, seconds = process.wait(), time.perf_counter() - start
     writer.close()
-    print(
-        f"\nSIGTERM then took {seconds:.1f} s, with status {status}. Requests get {GRACE_SECONDS} s."
-    )
+    print(f"\nWith {GRACE_SECONDS} s of grace, SIGTERM took {seconds:.1f} s. Status: {status}.")
 
 
 def main() -> None:

@@ -152,7 +152,7 @@ def test_html_comes_back_as_html(server):
 
 
 def test_mastodons_hashtags_and_mentions_stay(server):
-    tag = '<a href="https://m.example/tags/runs" class="mention hashtag" rel="tag">#<span>runs</span></a>'
+    tag = '<a href="/tags/runs" class="mention hashtag" rel="tag">#<span>runs</span></a>'
     user = '<a href="https://m.example/@runs" class="u-url mention">@<span>runs</span></a>'
     post = (
         f'<p>A dog runs with <span class="h-card">{user}</span> and #<span>runs</span>. {tag}</p>'

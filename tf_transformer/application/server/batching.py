@@ -46,6 +46,10 @@ class Client:
     has_left: bool = False
     is_long: bool = False
 
+    def check(self) -> None:
+        if self.has_left:
+            raise ClientLeft
+
 
 class _Item(NamedTuple):
     client: Client
@@ -73,7 +77,7 @@ class Batcher:
     def __init__(
         self, engine: Engine, smallest: int, largest: int, on_batch: Callable[[int], None]
     ) -> None:
-        self.engine, self.has_stopped = engine, False
+        self.engine, self._has_stopped = engine, False
         self._batch_size, self._smallest, self._largest = smallest, smallest, largest
         self._on_batch = on_batch
         self._waiting: list[_Item] = []  # They stay here until they have their answers.
@@ -88,11 +92,14 @@ class Batcher:
             length = max(len(encode(text, target=bool(side))) for side, text in enumerate(texts))
             items.append(_Item(client, question, texts, length, rank, Future()))
         with self._arrival:
-            if self.has_stopped:
-                raise HTTPException(503, STOPPED)
+            self.check_health()
             self._waiting += items
             self._arrival.notify()
         return [item.result.result() for item in items]
+
+    def check_health(self) -> None:
+        if self._has_stopped:
+            raise HTTPException(503, STOPPED)
 
     def _run_forever(self) -> None:
         try:
@@ -101,7 +108,7 @@ class Batcher:
         except BaseException as error:
             log_failure("The thread that runs the model", error)
             with self._arrival:
-                self.has_stopped = True
+                self._has_stopped = True
                 self._answer([(item, HTTPException(503, STOPPED)) for item in self._waiting])
 
     def _run_next(self) -> None:

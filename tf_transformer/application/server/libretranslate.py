@@ -57,25 +57,23 @@ def translate(service: Service, client: Client, fields: Answer) -> Answer:
         raise UserError("format must be text or html.")
     count, columns = int(alternatives), {}
     with service.turn(client, texts):
-        documents = [
-            Document(text, ".html", direction.languages) for text in texts if format == "html"
-        ]
+        marked_up = texts if format == "html" else []
+        documents = [Document(text, ".html", direction.languages) for text in marked_up]
+        lines = [[text.line for text in document.texts] for document in documents]
         if fields["source"] == "auto":
-            lines = [[text.line for text in one.texts] for one in documents] or [
-                [one] for one in texts
-            ]
-            columns["detectedLanguage"] = _check_language(list(map(_words, lines)), direction)
+            plain = map(_words, lines or ([text] for text in texts))
+            columns["detectedLanguage"] = _check_language(list(plain), direction)
         if documents:
-            asked = [text.line for document in documents for text in document.texts]
-            best = (found[0] for found in service.job(client, direction).translate(asked))
+            job = service.job(client, direction)
+            best = (found[0] for found in job.translate(itertools.chain(*lines)))
             written = (one.write([next(best) for _ in one.texts]) for one in documents)
             answers = [([html], list(warnings)) for html, warnings in written]
         else:
             # The whole beam whatever the count, so that such requests can share a batch.
             job = service.job(client, direction, n_best=service.decoding.beam_size if count else 1)
-            found = translate_by_line(job, texts)
             answers = [
-                (list(dict.fromkeys(one.text for one in its)), its[0].warnings) for its in found
+                (list(dict.fromkeys(one.text for one in found)), found[0].warnings)
+                for found in translate_by_line(job, texts)
             ]
 
     columns["translatedText"] = [versions[0] for versions, _ in answers]

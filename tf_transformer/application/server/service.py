@@ -10,13 +10,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from tf_transformer.application.protection.glossary import Terms
-from tf_transformer.application.server.batching import (
-    STOPPED,
-    Batcher,
-    Client,
-    ClientLeft,
-    QueuedEngine,
-)
+from tf_transformer.application.server.batching import Batcher, Client, QueuedEngine
 from tf_transformer.application.server.limits import Limits
 from tf_transformer.application.server.metrics import Metrics
 from tf_transformer.application.translation.job import Job, Translation
@@ -101,8 +95,8 @@ class Service:
         return job
 
     def check_health(self) -> None:
-        if self._short.has_stopped or self._long.has_stopped:
-            raise HTTPException(503, STOPPED)
+        self._short.check_health()
+        self._long.check_health()
 
     @contextlib.contextmanager
     def turn(self, client: Client, texts: Sequence[str]) -> Iterator[None]:
@@ -116,8 +110,7 @@ class Service:
             )
         client.is_long = size > _SHORT
         with self._turns[size.bit_length()]:
-            if client.has_left:
-                raise ClientLeft
+            client.check()
             yield
 
 
@@ -130,8 +123,7 @@ class _ClientsJob(Job):
         lines, found = list(lines), []
         asked, empty = [line for line in lines if line], [Translation("", 0.0, False)]
         for start in range(0, len(asked), _LINES_AT_ONCE):
-            if self.client.has_left:
-                raise ClientLeft
+            self.client.check()
             found += super().translate(asked[start : start + _LINES_AT_ONCE])
         remaining = iter(found)
         return [next(remaining) if line else empty for line in lines]

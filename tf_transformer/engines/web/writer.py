@@ -2,11 +2,10 @@
 
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
-
-import regex
 
 from tf_transformer import files
 from tf_transformer.engines.saved_model import text
@@ -45,15 +44,15 @@ def write(
 
 def splitting_rules(description: Description) -> list[tuple[str, str]]:
     """The replacements with which the SavedModel splits sentences, in JavaScript's syntax."""
-
-    def translated(escape: regex.Match[str]) -> str:
-        if name := escape["property"]:
-            return rf"\p{{{'sc=' * (name.istitle() and len(name) > 2 and '_' not in name)}{name}}}"
-        return rf"\u{{{escape['code'] or format(ord(escape['sign']), 'x')}}}"
-
-    escapes = r"\\(?:p(?|\{(?P<property>\w+)\}|(?P<property>\w))|x\{(?P<code>\w+)\}|(?P<sign>\W))"
     rules = text.splitting_rules(description.languages.source, description.vocabulary)
-    return [(regex.sub(escapes, translated, old), new.replace("\\", "$")) for old, new in rules]
+    return [(_for_javascript(pattern), new.replace("\\", "$")) for pattern, new in rules]
+
+
+def _for_javascript(pattern: str) -> str:
+    """RE2 writes categories, scripts and code points otherwise, and lets any sign be escaped."""
+    pattern = re.sub(r"\\(\W)", lambda sign: rf"\x{{{ord(sign[1]):x}}}", pattern)
+    pattern = re.sub(r"\\p([A-Z])", r"\\p{\1}", pattern)
+    return re.sub(r"\\p\{(?=\w{3})", r"\\p{sc=", pattern).replace(r"\x{", r"\u{")
 
 
 def _libraries() -> Path:
