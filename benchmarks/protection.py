@@ -245,11 +245,19 @@ def tags(translator, pairs):
         found = re.findall(r"(?=<(\w+)>(.*?)</\1>)", text)
         return collections.Counter((name, *re.findall(r"\w+", words)) for name, words in found)
 
-    right = 0
-    for source, reference in pairs:
-        engine = Overruled(translator.engine, lambda _, text=reference: without_tags(text))
-        [text] = Translator.from_engine(engine).translate([source], split_sentences=False)
-        right += (enclosed(text) & enclosed(reference)).total()
+    def words(text):
+        return set(re.findall(r"\w+", without_tags(text)))
+
+    def answer(asked):
+        """It may be asked with stand-ins."""
+        own = words(asked)
+        return without_tags(min(known, key=lambda pair: len(pair[0] ^ own))[1])
+
+    known = [(words(source), reference) for source, reference in pairs]
+    overruled = Translator.from_engine(Overruled(translator.engine, answer))
+    texts = overruled.translate([source for source, _ in pairs], split_sentences=False)
+    both = zip(texts, pairs, strict=True)
+    right = sum((enclosed(text) & enclosed(reference)).total() for text, (_, reference) in both)
     total = sum(enclosed(reference).total() for _, reference in pairs)
     print_row(f"tags around exactly the right words, of {total}", "", right)
 
@@ -301,7 +309,8 @@ def main():
     tagged = ROOT / "alignment" / "tagged.en-de.tsv"
     for name in arguments.tests or tests.keys() - {"messages"}:
         if name.startswith("tag"):
-            pairs = [line.split("\t") for line in tagged.read_text("utf-8").splitlines()]
+            lines = tagged.read_text("utf-8").splitlines()  # Some are paragraphs or lists.
+            pairs = [line.split("\t") for line in lines if len(line) < 500 and "<li>" not in line]
         else:
             usual = tatoeba if name == "everyday" else f"{stem}.en,{stem}.de"
             pairs = list(Corpus.load(arguments.data or usual))

@@ -52,10 +52,10 @@ def test_graphs_of_options_that_are_no_longer_used_are_let_go():
     config = tft.TransformerConfig.tiny(vocab_size=len(vocabulary()), d_model=16)
     engine = tft.Translator(tft.Transformer(config), vocabulary()).engine
     graphs = [
-        weakref.ref(engine.searcher(engine.decoding.replace(beam_size=n + 1))) for n in range(6)
+        weakref.ref(engine.searcher(engine.decoding.replace(extra_length=n + 1))) for n in range(6)
     ]
     gc.collect()
-    assert [graph() is not None for graph in graphs] == [False] * 2 + [True] * 4
+    assert [graph() is not None for graph in graphs] == [False] * 3 + [True] * 3
 
 
 @pytest.mark.slow

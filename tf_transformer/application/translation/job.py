@@ -106,7 +106,7 @@ class Job:
         self._protect = protect
         self._quiet = quiet
         self._alignments = alignments
-        if alignments and not self._sample:
+        if alignments and not self._can_align():
             raise UserError("This model gives no alignments. If it is an export, export it again.")
         self._limit = engine.config.max_length - 1
         self._familiar = familiarity.of(engine.vocabulary)
@@ -167,7 +167,7 @@ class Job:
             protector.translate,
             familiar=self._familiar,
             has_beam=has_beam,
-            can_align=lambda: bool(self._sample),
+            can_align=self._can_align,
         )
         work = protected if self._protect else _bare
         tasks = [
@@ -202,6 +202,9 @@ class Job:
                     whole = _summed(whole.text.replace(message, new, 1), [whole, *own])
                     versions[index] = _Version(whole, parts)
         return found
+
+    def _can_align(self) -> bool:
+        return bool(self._engine.alignment or self._sample)
 
     @functools.cached_property
     def _sample(self) -> alignment.Alignment | None:
