@@ -2,10 +2,11 @@
 
 import pytest
 from translator.fake_engine import Attending, FakeEngine
-from translator.test_protection import Dictionary, backwards, translated
+from translator.test_protection import GERMAN, Dictionary, backwards, translated
 
 from tf_transformer import UserError
 from tf_transformer.application.translation.job import Job
+from tf_transformer.engines.engine import Hypothesis
 
 
 def forgetful(source):
@@ -102,6 +103,18 @@ def test_an_answer_that_is_still_mostly_the_source_is_untranslated(line, retry):
     best = translated(line, FakeEngine(lambda source: source if "{" in source else retry))
     assert best.text.lower() == line.lower()
     assert "came back untranslated" in best.warnings[0]
+
+
+def test_a_retry_that_drops_one_word_does_not_replace_an_untranslated_answer():
+    engine, beam = Dictionary(), ["The small dog sees the cat.", "Der Hund sieht die Katze."]
+    engine.translates = lambda one, other: other in (one, GERMAN.get(one, "").lower())
+    engine.translate = lambda texts, decoding: [
+        [Hypothesis(text, -1, False) for text in beam[: decoding.n_best]]
+    ]
+    assert "untranslated" in translated(beam[0], engine).warnings[0]
+    beam[1] = "Der Hund klein sieht der Katze."
+    best = translated(beam[0], engine)
+    assert (best.text, best.warnings) == (beam[1], [])
 
 
 def test_a_unit_that_is_copied_is_right():

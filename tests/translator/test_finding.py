@@ -79,7 +79,7 @@ def test_a_span_is_found_between_letters_that_cling_to_it(span):
         *["It costs 3.50, i.e. 5 @ 0.70.", "and/or 3.5/10", "Acme™ © #1", "He left.Come back."],
         *["www.", "50% off, 100%sure", "$5.50, $25 or $3 million", "2 * 3 * 4", "a < b > c"],
         *["He [the king] left", "R&D; AT&T", "well--maybe", "It&#39;s a caf&eacute;", "d**n"],
-        *["5 % der Leute", "eine 5 %ige Lösung", "le % d'eau", "US$5"],
+        *["5 % der Leute", "einer 5 %igen Lösung", "le % d'eau", "US$5"],
         *[
             "It costs $5.",
             "$7 for one, and $1.50 for the other",
@@ -139,6 +139,10 @@ def test_joiners_that_spell_something_stay(text):
 
 def test_a_dollar_sign_marks_an_argument_only_if_there_is_a_first_one():
     assert (syntax("Move $2 to $1."), syntax("I gave him $2.")) == (["$2", "$1"], [])
+
+
+def test_a_name_after_a_percent_sign_does_not_take_the_next_one():
+    assert syntax("%serror%s: %name% left") == ["%serror", "%s", "%name%"]
 
 
 def test_plural_forms_are_parted_by_their_bars():

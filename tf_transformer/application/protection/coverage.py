@@ -8,8 +8,10 @@ import regex
 from tf_transformer.application.protection.asking import Fault, Output
 from tf_transformer.text import sentences
 from tf_transformer.text.alignment import Alignment
+from tf_transformer.text.vocabulary import SPACE
 
 _STOP = regex.compile(r"[\p{Sentence_Terminal}…][\p{Pe}\p{Pf}\p{Pi}\"']*+ (?=\S)")
+_NEGLECTED = 0.5  # Of the attention that one piece of the translation gives.
 _BESIDE = 3  # Words. Those at the edge of a dropped sentence still get some attention.
 # Of a step's attention, the source's words get about half and its end the rest. Models differ.
 _LOOKED, _OF_THE_USUAL = 0.2, 0.4
@@ -22,6 +24,18 @@ def of(output: Output) -> float:
 def omissions(output: Output) -> list[Fault]:
     found = output.alignment
     return [Fault("omitted", found.source[a:b]) for a, b in found.uncovered()] if found else []
+
+
+def omits_more(retry: Output, first: Output) -> bool:
+    return bool(omissions(retry)) and not omissions(first)
+
+
+def neglected(found: Alignment) -> int:
+    """How many long words got little attention. It is too unsure to warn by, but ranks answers."""
+    strengths = iter(found.weights.sum(0) * len(found.weights) / found.weights.sum())
+    words = regex.split(f"(?={SPACE})", " ".join(found.source_pieces))
+    most = [(word, max((next(strengths) for _ in word.split()), default=0)) for word in words]
+    return sum(sum(map(str.isalpha, word)) > 3 and its < _NEGLECTED for word, its in most)
 
 
 def is_made_up(found: Alignment | None, sample: Callable[[], Alignment | None]) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import regex
 
@@ -10,15 +11,7 @@ from tf_transformer.application.protection.asking import Asking, Fault, Output, 
 from tf_transformer.application.protection.familiarity import Familiarity, capitalized
 from tf_transformer.application.protection.reading import Reading, read
 from tf_transformer.application.protection.sentence import LETTER, Sentence
-from tf_transformer.application.protection.spans import (
-    NAMES,
-    NOUNS,
-    ForeignWord,
-    Placeholder,
-    Span,
-    Tag,
-    Term,
-)
+from tf_transformer.application.protection.spans import ForeignWord, Placeholder, Span, Tag, Term
 from tf_transformer.text import sentences
 from tf_transformer.text.scripts import is_wide
 
@@ -28,9 +21,15 @@ _LONGEST_LABEL = 4
 _OPEN_END = regex.compile(r"(?r)[\w\p{M}%]:?")
 
 
-def translate(
-    sentence: Sentence, familiar: Familiarity, has_beam: bool, can_align: Callable[[], bool]
-) -> Asking[list[Output]]:
+class Model(NamedTuple):
+    """What protection needs to know of the model that it asks."""
+
+    familiar: Familiarity
+    has_beam: bool
+    can_align: Callable[[], bool]
+
+
+def translate(sentence: Sentence, model: Model) -> Asking[list[Output]]:
     """The translations of a sentence, best first. Each has all of its syntax exactly once."""
     spans = sentence.spans.values()
     is_inflected = any(isinstance(span, Term) and span.is_inflected for span in spans)
@@ -38,7 +37,7 @@ def translate(
         faults = tuple(Fault("untranslated", s.text) for s in spans if isinstance(s, ForeignWord))
         return [Output(sentence.restore(sentence.body), faults=faults)]
     results = []
-    for reading in (yield from _best_answers(sentence, familiar, has_beam, can_align)):
+    for reading in (yield from _best_answers(sentence, model)):
         output = reading.output
         masked, more = yield from placing.complete(sentence, reading)
         own = [*output.faults, *coverage.omissions(output), *more]
@@ -54,16 +53,12 @@ def _in_the_users_words(sentence: Sentence, reading: Reading, fault: Fault) -> F
         return fault
     spans = sentence.spans
     meant = {word: getattr(spans[m], "source", spans[m].text) for m, word in reading.shown.items()}
-    return Fault(
-        fault.kind, regex.sub(r"\w+", lambda word: meant.get(word[0], word[0]), fault.detail)
-    )
+    return Fault(fault.kind, regex.sub(r"\w+", lambda w: meant.get(w[0], w[0]), fault.detail))
 
 
-def _best_answers(
-    sentence: Sentence, familiar: Familiarity, has_beam: bool, can_align: Callable[[], bool]
-) -> Asking[list[Reading]]:
+def _best_answers(sentence: Sentence, model: Model) -> Asking[list[Reading]]:
     """The first answer that has the fewest faults, and the hypotheses that came after it."""
-    forms = _Forms(sentence, familiar, can_align)
+    forms, (familiar, has_beam, _) = _Forms(sentence, model), model
     first: Reading | None = None
     best: list[Reading] = []
     for attempt in itertools.count(1):
@@ -91,10 +86,8 @@ def _best_answers(
 class _Forms:
     """What is `shown` for each span of a sentence: at first the span itself, and then stand-ins."""
 
-    def __init__(
-        self, sentence: Sentence, familiar: Familiarity, can_align: Callable[[], bool]
-    ) -> None:
-        self._spans, self._familiar = sentence.spans, familiar
+    def __init__(self, sentence: Sentence, model: Model) -> None:
+        self._spans, self._familiar = sentence.spans, model.familiar
         self._used = " ".join([sentence.body, *(span.text for span in self._spans.values())])
         self._forms = {mark: self._readable(span) for mark, span in self._spans.items()}
         self.shown: Mapping[str, str] = {}
@@ -103,10 +96,8 @@ class _Forms:
         # words. They are shown all or none, and only if those that differ look different.
         tags = {mark: span.text for mark, span in self._spans.items() if isinstance(span, Tag)}
         looks = {self.shown.get(mark) for mark in tags}
-        parts_words = tags and regex.search(
-            rf"\p{{Ll}}{{2}}[{''.join(tags)}]++[\p{{Lu}}\p{{Co}}]", sentence.body
-        )
-        is_needed = parts_words or (tags and not can_align())
+        between_words = rf"\p{{Ll}}{{2}}[{''.join(tags)}]++[\p{{Lu}}\p{{Co}}]"
+        is_needed = tags and (regex.search(between_words, sentence.body) or not model.can_align())
         if not is_needed or None in looks or len(looks) < len(set(tags.values())):
             self.give_up(set(tags))
 
@@ -132,7 +123,7 @@ class _Forms:
     def _pick(self, stand_ins: str) -> str:
         taken = {word[:3].lower() for word in regex.findall(r"\p{Latin}+|\d+", self._used)}
         words = stand_ins.split()
-        if stand_ins in (NAMES, NOUNS):
+        if words[0][1:].isalpha():  # Letters and numbers keep their order.
             words.sort(key=self._familiar.pieces)
         for word in words:
             if word[:3].lower() not in taken:  # "Mary" may come out as "Maria".
@@ -173,9 +164,7 @@ def _ask_as_a_sentence(
         words = words.lower()
     whole = yield Search(words + ("。" if is_wide(words[-1]) else "."), whole_beam)
     is_label = max(len(source.split()), sum(map(is_wide, source)) / 2) <= _LONGEST_LABEL
-    is_worse = not whole[0].text or (
-        coverage.omissions(whole[0]) and not coverage.omissions(found[0])
-    )
+    is_worse = not whole[0].text or coverage.omits_more(whole[0], found[0])
     if is_worse or (whole[0].text == found[0].text and not is_label):
         return found
     texts = (one.text.removesuffix(sentences.final_stop(one.text, theirs)) for one in whole)

@@ -25,8 +25,7 @@ _QUOTES = {'"': '["“”„«»]', "'": "['‘’‚]"}
 # The share of a source's words from which on an answer is no translation. If the first answer was
 # none, a little change in a later one proves nothing.
 _COPIED, _STILL_COPIED = 0.75, 0.5
-_AS_WELL = 0.5  # The share of the first answer's coverage that a later one has to reach.
-_AS_LONG = 0.7  # The same of its length, for an engine without attention.
+_AS_LONG = 0.7  # Without attention, a retry has to have this share of the first answer's length.
 
 
 @dataclasses.dataclass(eq=False)
@@ -48,14 +47,8 @@ class Reading:
         """An answer that drops a number is no better than one that converts it."""
         kinds = [fault.kind for fault in (*self.faults, *self.output.faults)]
         grave = [kind for kind in kinds if kind not in ("invented", "form")]
-        is_useless = bool(self.broken), not self.text
-        return (
-            *is_useless,
-            len(self.absent),
-            self.covers_less,
-            len(grave),
-            bool(kinds) and not grave,
-        )
+        useless, slight = (bool(self.broken), not self.text), bool(kinds) and not grave
+        return *useless, len(self.absent), self.covers_less, len(grave), slight
 
     def doubt(self, marks: list[str], kind: str, details: list[str]) -> None:
         self.doubtful.update(marks)
@@ -83,23 +76,26 @@ def read(
         reading.absent = [mark for mark in words if mark not in reading.text]
         if output.text and LETTER.search(sentence.body) and not LETTER.search(reading.text):
             reading.doubt(list(sentence.spans), "omitted", [sentence.source(shown)])
-    if first and not first.broken and not first.output.faults:
-        _check_covers_as_well(sentence, reading, first)
+    if (
+        first
+        and not (first.broken or first.output.faults)
+        and _covers_less(sentence, reading, first)
+    ):
+        reading.covers_less = True
+        reading.doubtful.update(shown)
     if first:
         _check_doubtful_terms(sentence, reading, first)
     return reading
 
 
-def _check_covers_as_well(sentence: Sentence, reading: Reading, first: Reading) -> None:
+def _covers_less(sentence: Sentence, reading: Reading, first: Reading) -> bool:
     """A model that is asked again may get the span right, and drop the words around it."""
-    if reading.output.alignment and first.output.alignment:
-        reading.covers_less = coverage.of(reading.output) < _AS_WELL * coverage.of(first.output)
-    else:
-        old, new = (len(LETTER.findall(_written(sentence, one))) for one in (first, reading))
-        old -= sum(max(0, len(one.source) - len(one.text)) for one in sentence.meanings.values())
-        reading.covers_less = new < _AS_LONG * old
-    if reading.covers_less:
-        reading.doubtful.update(reading.shown)
+    if (later := reading.output.alignment) and (earlier := first.output.alignment):
+        neglects_more = coverage.neglected(later) > coverage.neglected(earlier)
+        return neglects_more or coverage.omits_more(reading.output, first.output)
+    old, new = (len(LETTER.findall(_written(sentence, one))) for one in (first, reading))
+    old -= sum(max(0, len(one.source) - len(one.text)) for one in sentence.meanings.values())
+    return new < _AS_LONG * old
 
 
 def _copied(sentence: Sentence, reading: Reading, familiar: Familiarity, share: float) -> str:
@@ -231,7 +227,8 @@ def _check_meaning(sentence: Sentence, reading: Reading) -> None:
         lost, added = numbers.compare(sentence.source(as_given), written, sentence.languages)
         digits = {*numbers.within(" ".join(lost))}
         marks = [m for m, span in counted.items() if {*numbers.within(span.source)} & digits]
-        if not reading.doubtful & counted.keys() or {*marks} - reading.doubtful:  # Else a code is.
+        # The digits of a code that is missing need no second warning.
+        if not reading.doubtful & counted.keys() or {*marks} - reading.doubtful:
             reading.doubt(marks, "missing", lost)
             if added and not lost:
                 reading.doubt(list(counted), "invented", added)
@@ -239,19 +236,18 @@ def _check_meaning(sentence: Sentence, reading: Reading) -> None:
 
 def _check_doubtful_terms(sentence: Sentence, reading: Reading, first: Reading) -> None:
     """A word that only resembles a term may be a name or a verb. The first answer shows which."""
-    old, new = (WORDS.findall(one.text) for one in (first, reading))
+    old, new = ({*WORDS.findall(one.text)} for one in (first, reading))
     for mark, term in sentence.spans.items():
         if not isinstance(term, Term) or term.text == term.source or mark not in first.doubtful:
             continue
-        if term.may_be_name and term.source in first.text:
+        # A model that inflects the term takes it for a word that fits. A mere copy may replace
+        # only a noun, as far as capitals tell.
+        copy = regex.search(
+            rf"(?<!\p{{Cased}}){regex.escape(term.text)}(?!\p{{Cased}})", reading.text
+        )
+        is_copy = copy and term.is_inflected and reading.shown[mark] == term.text
+        is_no_noun = any(word.islower() for word in {term.text, *old - new})
+        if (term.may_be_name and term.source in first.text) or (is_copy and is_no_noun):
             reading.broken.add(mark)
-        elif term.is_inflected and reading.shown[mark] == term.text and term.text in reading.text:
-            if not regex.search(
-                rf"(?<!\p{{Cased}}){regex.escape(term.text)}(?!\p{{Cased}})", reading.text
-            ):
-                continue  # The model has inflected it, so it took it for a word that fits.
-            # A mere copy may replace only a noun, as far as capitals tell, and nothing else.
-            if term.text.islower() or any(word.islower() for word in {*old} - {*new}):
-                reading.broken.add(mark)
-            elif term.text.lower() != term.text.upper():
-                reading.doubt([], "form", [term.text])
+        elif is_copy and term.text.lower() != term.text.upper():
+            reading.doubt([], "form", [term.text])

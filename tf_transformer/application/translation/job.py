@@ -163,13 +163,8 @@ class Job:
 
     def _translate(self, lines: Sequence[Line]) -> list[list[_Version]]:
         has_beam = self.decoding.beam_size > 1 and not self.decoding.samples
-        protected = functools.partial(
-            protector.translate,
-            familiar=self._familiar,
-            has_beam=has_beam,
-            can_align=self._can_align,
-        )
-        work = protected if self._protect else _bare
+        model = protector.Model(self._familiar, has_beam, self._can_align)
+        work = functools.partial(protector.translate, model=model) if self._protect else _bare
         tasks = [
             (line.direction.tag, work(segment.sentence))
             for line in lines
