@@ -103,6 +103,11 @@ def test_the_contract(name):
     arguments = inspect.signature(type(layer).__init__).parameters
     assert set(arguments) - set(config) <= {"self", "kwargs", "jit_compile"}
 
+    if not isinstance(layer, keras.Model):
+        frozen = type(layer).from_config(config | {"trainable": False})
+        frozen.build_from_config(layer.get_build_config())
+        assert [weight.trainable for weight in frozen.weights] == [False] * len(layer.weights)
+
     assert model.outputs[0].shape == (None, None, output.shape[-1])
     assert_allclose(model(ids)[0], output, atol=1e-6)
     assert np.abs(model(ids, training=True)[0] - output).max() > 0.01

@@ -6,6 +6,7 @@ import keras
 import keras_nlp
 import tensorflow as tf
 
+from tf_transformer import runtime
 from tf_transformer.backend.text_ops import tensorflow_text
 from tf_transformer.data.tokenizer import tokenizer_for
 from tf_transformer.text.vocabulary import Vocabulary
@@ -22,7 +23,8 @@ class SentencePieceTokenizer(keras_nlp.tokenizers.SentencePieceTokenizer):
 def keras_tokenizer(vocabulary: Vocabulary, target: bool) -> Any:
     """Keras-nlp knows neither prefixes nor a table of ids, so those get a plain function."""
     if type(vocabulary) is Vocabulary and (target or not vocabulary.prefixes):
-        return SentencePieceTokenizer(vocabulary.proto)
+        with runtime.quiet_native_log():
+            return SentencePieceTokenizer(vocabulary.proto)
     tokenizer = tokenizer_for(vocabulary)
 
     def tokenize(text: Any) -> Any:

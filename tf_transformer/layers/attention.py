@@ -123,6 +123,7 @@ class MultiHeadAttention(backend.WatchableLayer):
 
         def projection(name: str, width: int | None, units: int) -> Dense:
             dense = Dense(units, use_bias=self.use_bias, dtype=self.dtype_policy, name=name)
+            dense.trainable = self.trainable
             dense.build((None, None, width))
             return dense
 

@@ -39,6 +39,7 @@ class FeedForward(WatchableLayer):
 
     def _new_dense(self, name: str, width: Any, units: Any, activation: Any = None) -> Dense:
         dense = Dense(units, activation, self.use_bias, dtype=self.dtype_policy, name=name)
+        dense.trainable = self.trainable
         dense.build((None, None, width))
         return dense
 

@@ -124,6 +124,8 @@ class ResidualLayer(WatchableLayer):
         norm = NORMS[self.norm](
             epsilon=self.layer_norm_epsilon, dtype=self.dtype_policy, name=f"{layer.name}_norm"
         )
+        if not self.trainable:  # Keras passes this on only to layers that exist already.
+            layer.trainable = norm.trainable = False
         layer.build(*shapes)
         norm.build(shapes[0])
         return layer, norm
