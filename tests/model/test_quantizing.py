@@ -42,8 +42,10 @@ def test_a_quantised_model_is_close_and_reloads(mode, tolerance, vocabulary, tmp
 @pytest.mark.slow
 def test_what_needs_the_float_weights_says_so(vocabulary, tmp_path, capsys):
     model, path = small_model(vocab_size=len(vocabulary)), tmp_path / "model"
+    translator, pair = tft.Translator(model, vocabulary), (["A dog."], ["Ein Hund."])
+    before = translator.score(*pair)
     model.quantize("int8")
-    translator = tft.Translator(model, vocabulary)
+    assert before != translator.score(*pair) == pytest.approx(before, rel=0.05)
     translator.save(path, float16=True)
     assert len(tft.Translator.load(path).translate(["A dog."])) == 1
     model.compile()
@@ -87,9 +89,13 @@ def test_what_could_not_be_loaded_again_is_refused():
 @pytest.mark.release
 def test_the_shipped_model_keeps_its_score(real_model, real_data, tmp_path, capsys):
     translator = tft.Translator.load(real_model)
+    before = translator.translate(["Where is the station?"])
     translator.model.quantize("int8")
+    assert translator.translate(["Where is the station?"]) == before
     translator.save(tmp_path / "model")
     data = f"--data={real_data}/tatoeba/test.tsv"
     assert main(["evaluate", f"--model={tmp_path}/model", data]) == 0
     card = (real_model / "README.md").read_text().split("| test |")[1].split("|")
-    assert float(capsys.readouterr().out.split()[1]) == pytest.approx(float(card[1]), abs=0.5)
+    bleu = float(capsys.readouterr().out.split()[1])
+    print(f"BLEU {bleu} in int8, and {card[1]} on the card")
+    assert bleu == pytest.approx(float(card[1]), abs=0.5)

@@ -50,6 +50,15 @@ class ModelEngine(Engine):
         self.model = model
         languages, decoding = languages or self.languages, decoding or self.decoding
         self.adopt(Description(model.config, vocabulary, languages, decoding, card=model.card))
+        self._num_weights = -1
+        self._keep_graphs_current()
+
+    def _keep_graphs_current(self) -> None:
+        """`quantize` and `enable_lora` give the model weights that older graphs do not read."""
+        model = self.model
+        if self._num_weights == (count := len(model.weights)):
+            return
+        self._num_weights = count
         self._searchers = functools.lru_cache(_GRAPHS_KEPT)(functools.partial(Searcher, model))
         self._score = tf.function(
             functools.partial(log_probabilities, model), [_IDS, _IDS], autograph=False
@@ -103,6 +112,7 @@ class ModelEngine(Engine):
 
     def searcher(self, decoding: DecodingConfig) -> Searcher:
         """What holds the graphs for these options, whatever their beam size."""
+        self._keep_graphs_current()
         for options in (self.decoding, decoding):  # So the default's are never the least recent.
             free = {} if options.samples else {"n_best": 1, "beam_size": self.decoding.beam_size}
             traced = options.replace(seed=None, **free)
@@ -110,6 +120,7 @@ class ModelEngine(Engine):
         return searcher
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+        self._keep_graphs_current()
         target_ids = self.padded_ids(targets, target=True)
         return self._score(self.padded_ids(sources), target_ids).numpy().tolist()
 
@@ -118,6 +129,7 @@ class ModelEngine(Engine):
             tf.constant(self.padded_ids(sources)),
             tf.constant(self.padded_ids(targets, target=True)),
         )
+        self._keep_graphs_current()
         aligner = self._aligners(self.alignment)
         self._aligned += len(sources)
         return (aligner if self._aligned > _FEW else aligner.python_function)(*ids).numpy()
