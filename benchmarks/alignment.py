@@ -48,7 +48,7 @@ def coverage(model, lines, count):
     engine = engines.load(model)
     sources = random.Random(0).sample(lines, min(count, len(lines)))
     [[first]] = bare.search(engine, sources[:1], engine.decoding)  # Tracing is not timed.
-    alignment.align(engine, [(sources[0], first)])
+    engine.attention(sources[:8], [first.text] * 8)
 
     def flagged(pairs):
         return [bool(one and one.uncovered()) for one in alignment.align(engine, pairs)]
