@@ -91,6 +91,16 @@ def test_a_stretch_without_attention_is_quoted_in_whole_words():
     assert [source[start:end] for start, end in found.uncovered()] == ["1234567 89"]
 
 
+@pytest.mark.parametrize("second", ["The dog is", "20 dog is"])
+def test_a_sentence_that_gets_a_little_attention_is_still_left_out(second):
+    source, cut = f"the man. {second}", vocabulary().cut
+    pieces, first = ([piece for piece, _ in cut(text)] for text in (source, "the man."))
+    weights = np.eye(len(first), len(pieces)) + 0.4 / len(first)
+    weights[:, : len(first)] -= 0.4 / len(first)
+    found = alignment.Alignment(source, "the man.", pieces, first, weights, 0.095)
+    assert found.uncovered() == [(9, len(source))]
+
+
 def test_a_row_is_the_mean_of_the_chosen_heads_at_their_steps(source):
     engine, settings = (
         source("relative"),

@@ -20,7 +20,7 @@ _WINDOW = 5  # Neighbouring pieces. Fewer may rightly have no counterpart, as an
 # a window's. So what lies between two stops needs this many times the attention.
 _SENTENCE = 6
 _PUNCTUATION = 0.1  # Its say in where a word belongs, beside a piece with letters.
-_STOP = regex.compile(r"""[.!?…।؟]["'”’»)]*+\s++(?![\p{Ll}\d])|[。！？][」』”]*+""")
+_STOP = regex.compile(r"""[.!?…।؟]["'”’»)]*+\s++(?!\p{Ll})|[。！？][」』”]*+""")
 _BYTE = re.compile("<0x([0-9A-F])[0-9A-F]>")
 
 
