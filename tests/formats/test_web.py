@@ -228,7 +228,12 @@ def test_wrapped_lines_are_joined_but_not_lists_headings_or_addresses(page):
         text = joined(f"A heading\n{wrapped}\n\nBye")
         # A break that stays does no harm where a sentence ends.
         assert re.sub(r"(?<=May\.|ere\.)\n(> )?", " ", text) == f"A heading\n{quote}{prose}\n\nBye"
-    assert joined("It was a robbery at a bank in\nthe city centre.").count("\n") == 0
+    for text in [
+        "It was a robbery at a bank in\nthe city centre.",
+        "I have sent you both files. Please let me know\nwhat you think",
+        "These are the things that you will have to bring\nwhen you come:",
+    ]:
+        assert joined(text) == text.replace("\n", " ")
     for text in [
         "Please send the parcel with all of the documents to\nJohn Smith\n12 Main St.\nLondon",
         "buy some milk and a loaf of bread at the corner shop\ncall the dentist about friday\npay",

@@ -55,14 +55,17 @@ export function unwrapped(text) {
   for (let [index, hasStop, width] = [rows.length - 1, false, 0]; index >= 0; index--) {
     const [above, { words, depth, line }, next] = [rows[index - 1], rows[index], rows[index + 1]];
     if (above && runsOn(above.words, words)) width = Math.max(width, above.words.length);
-    const isProse = hasStop && depth === next.depth && !LIST_MARKER.test(next.words) && !/^\d\d?\.\s/.test(next.words);
-    if (isProse && (runsOn(words, next.words) || wasWrapped(words, next.words, width))) {
+    const mayJoin = next?.depth === depth && (hasStop || hasWords(next.words)) && !LIST_MARKER.test(next.words);
+    // The last sentence of a message may lack its stop.
+    const isProse = hasStop || (mayJoin && /^\p{Ll}/u.test(next.words) && (STOP.test(words) || OPEN_END.test(words)));
+    const isBroken = mayJoin && (runsOn(words, next.words) || wasWrapped(words, next.words, width));
+    if (isProse && isBroken && !/^\d\d?\.\s/.test(next.words)) {
       const gap = /\p{L}-$/u.test(words) ? "" : separator(words, next.words);
       lines.at(-1).line = line.trimEnd() + gap + next.words + lines.at(-1).line.slice(next.line.trimEnd().length);
-      width = Math.max(width, words.length);
+      [hasStop, width] = [true, Math.max(width, words.length)];
     } else {
       lines.push({ line, end: rows[index].end });
-      [hasStop, width] = [STOP.test(words), 0];
+      [hasStop, width] = [STOP.test(words) || words.endsWith(":"), 0];
     }
   }
   return lines.reverse();
