@@ -199,7 +199,7 @@ export class Translator {
     const low = windows.filter((window) => isBelow(window, least)).flat();
     // The splitter leaves a stop after an abbreviation alone, though it may end a sentence.
     const around = (/** @type {number} */ at) => `${pieces.slice(0, at).join("")}\n${pieces.slice(at, at + 2).join("")}`;
-    const starts = places.filter((at) => !at || /[.!?…]["'”’»)]*\n▁[^\p{Ll}\d]/u.test(around(at)));
+    const starts = places.filter((at) => !at || /[.!?…]["'”’»)]*\n▁[^\p{Ll}]/u.test(around(at)));
     for (const [index, start] of starts.length > 1 ? starts.entries() : []) {
       const sentence = places.slice(start, starts[index + 1]);
       const counted = sentence.filter((place) => /[\p{L}\p{N}]/u.test(pieces[place]));
