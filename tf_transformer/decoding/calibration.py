@@ -80,7 +80,9 @@ def _choose(model: Transformer, vocabulary: Vocabulary, pairs: Pairs) -> Alignme
         return None
     merits = np.mean([weights[pair, ..., row, column] for pair, row, column in alike], 0)
     is_chosen = merits >= np.sort(merits, None)[-max(4, round(_CHOSEN * merits.size)) :][0]
-    reading, predicting = (tuple(map(tuple, np.argwhere(its).tolist())) for its in is_chosen)
+    reading, predicting = (
+        tuple((layer, head) for layer, head in np.argwhere(its).tolist()) for its in is_chosen
+    )
 
     def links(weights: np.ndarray) -> set[tuple[int, tuple[int, int]]]:
         found = _aligned(vocabulary, pairs, weights)
