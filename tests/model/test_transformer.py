@@ -120,3 +120,12 @@ def test_a_layer_that_knows_only_the_papers_positions_can_stand_in():
     model.encoder_layers[0].build((None, None, 16))
     model.encoder_layers[0].set_weights(stock.get_weights())
     assert_allclose(model(inputs), expected)
+
+
+@pytest.mark.parametrize("setting", ["attention_dropout", "activation_dropout"])
+def test_the_other_dropouts_act_only_in_training_and_are_no_part_of_the_architecture(setting):
+    plain, model = small_model(), small_model(**{setting: 0.5})
+    assert model.config == plain.config.inherit({setting: 0.5})
+    inputs = np.int32([[5, 6, 7, 3]]), np.int32([[2, 8, 9]])
+    assert_allclose(model(inputs), plain(inputs, training=True), atol=1e-6)
+    assert np.abs(model(inputs, training=True) - model(inputs)).max() > 0.01
