@@ -197,6 +197,7 @@ TERMS = {"driver": "Treiber", "window": "Fenster", "share": "Freigabe", "new": "
         ("The drivers are old.", "Die Fahrer sind alt.", "Die Treiber sind alt.", True, "ending"),
         ("She shares a room.", "Sie teilt ein Zimmer.", "Sie Freigabe ein Zimmer.", False, "use"),
         ("Read the news.", "Lies die Nachrichten.", "Lies die neu.", False, "use"),
+        ("Read the news.", "Lies die Nachrichten.", "Lies die Neu.", False, "use"),
         ("Get Windows 11.", "Hol Windows 11.", "Hol Fenster 11.", False, "use"),
         ("Windows is slow.", "Windows ist lahm.", "Fenster ist lahm.", False, "use"),
         ("Go to New York.", "Geh nach New York.", "Geh nach neu York.", False, "use"),

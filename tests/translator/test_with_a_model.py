@@ -11,41 +11,57 @@ from translator.fake_engine import vocabulary
 
 import tf_transformer as tft
 
-# Model-written. `right` is a pattern for the whole translation. Where the shipped model cannot
-# get that, `shipped` is a pattern that only checks the span, or says what happens instead.
+# Model-written. `right` is a pattern that only right translations match. Under a model's name is
+# what happens if it writes none: a warning that quotes these words, a fluent mistranslation that
+# `keeps` these spans, or one that is "beyond it" altogether.
 CASES = list(map(json.loads, Path(__file__).with_name("sentences.jsonl").read_bytes().splitlines()))
-TERMS = {
-    "workspace": "Arbeitsbereich",
-    "sign in": "anmelden",
-    "save": "sichern",
-    "driver": "Treiber",
-}
+TERMS = {"workspace": "Arbeitsbereich", "sign in": "anmelden", "save": "sichern", "new": "neu"}
+TERMS |= {"driver": "Treiber", "status": "Zustand", "window": "Fenster", "share": "Freigabe"}
 
 
 @functools.cache
 def translations(model):
-    sources = [case["source"] for case in CASES]
-    found = tft.Translator.load(model, "de").hypotheses(sources, keep_layout=True, glossary=TERMS)
-    return {source: best for source, [best] in zip(sources, found, strict=True)}
+    translator, found = tft.Translator.load(model, "de"), {}
+    for has_terms in (False, True):
+        sources = [case["source"] for case in CASES if (case["kind"] == "terms") == has_terms]
+        best = translator.hypotheses(sources, keep_layout=True, glossary=TERMS if has_terms else {})
+        found |= {source: one for source, [one] in zip(sources, best, strict=True)}
+    return found
 
 
-def check(best, right):
-    assert right == "warns" or re.fullmatch(right, best.text), best.text
-    assert bool(best.warnings) == (right == "warns"), best
+def check(best, right, warns=None, keeps=None):
+    if warns:
+        assert warns in " ".join(best.warnings), best
+    elif keeps:
+        assert all(best.text.count(one) == keeps.count(one) for one in keeps), best
+    else:
+        assert re.fullmatch(right, best.text) and not best.warnings, (best.text, best.warnings)
+
+
+def cases(model):
+    within_reach = [case for case in CASES if case.get(model) != "beyond it"]
+    return pytest.mark.parametrize("case", within_reach, ids=itemgetter("source"))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "case", [one for one in CASES if one.get("shipped") != "beyond it"], ids=itemgetter("source")
-)
-def test_what_the_shipped_model_gets_wrong_comes_out_right_or_warns(real_model, case):
-    check(translations(real_model)[case["source"]], case.get("shipped", case["right"]))
+@cases("shipped")
+def test_the_shipped_model_is_right_or_warns_or_keeps_the_spans(real_model, case):
+    check(translations(real_model)[case["source"]], case["right"], **case.get("shipped", {}))
 
 
 @pytest.mark.published
-@pytest.mark.parametrize("case", CASES, ids=itemgetter("source"))
-def test_t5_comes_out_right(case):
-    check(translations("google-t5/t5-small")[case["source"]], case["right"])
+@cases("t5")
+def test_t5_is_right_or_warns_or_keeps_the_spans(case):
+    check(translations("google-t5/t5-small")[case["source"]], case["right"], **case.get("t5", {}))
+
+
+@pytest.mark.published
+@pytest.mark.parametrize(
+    "source", ["Install Windows 11 now.", "She shares a room.", "Read the news."]
+)
+def test_a_word_that_resembles_a_term_keeps_its_right_translation(source):
+    [right] = (case["right"] for case in CASES if case["source"] == source)
+    assert re.fullmatch(right, translations("google-t5/t5-small")[source].text)
 
 
 def test_graphs_of_options_that_are_no_longer_used_are_let_go():

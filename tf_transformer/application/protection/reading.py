@@ -243,7 +243,7 @@ def _check_doubtful_terms(sentence: Sentence, reading: Reading, first: Reading) 
         # A model that inflects the term takes it for a word that fits. A mere copy may replace
         # only a noun, as far as capitals tell.
         copy = regex.search(
-            rf"(?<!\p{{Cased}}){regex.escape(term.text)}(?!\p{{Cased}})", reading.text
+            rf"(?<!\p{{Cased}})(?i:{regex.escape(term.text)})(?!\p{{Cased}})", reading.text
         )
         is_copy = copy and term.is_inflected and reading.shown[mark] == term.text
         is_no_noun = any(word.islower() for word in {term.text, *old - new})
