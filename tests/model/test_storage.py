@@ -83,7 +83,7 @@ def edit(change):
         ("config.json", edit(lambda c: c["model"].update(window=3)), "Unknown setting window"),
         ("config.json", edit(lambda c: c["model"].update(d_ff=32)), "not the model that"),
         ("config.json", edit(lambda c: c["model"].update(norm_first=False)), "not the model that"),
-        ("config.json", edit(lambda c: c["model"].update(num_heads=1)), "num_heads=1, but the"),
+        ("config.json", edit(lambda c: c["model"].update(num_heads=4)), "num_heads=4, but the"),
         ("vocabulary.model", None, "vocabulary.model is missing"),
         ("vocabulary.model", lambda content: content[:-9], "vocabulary.model is damaged"),
         ("model.weights.h5", None, "weights.h5 is missing"),
