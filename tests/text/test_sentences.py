@@ -21,6 +21,7 @@ CASES = [
     ("en", '"Where is it?" |"It is here."'),
     ("en", "(See above. |It matters.) |Go on."),
     ("en", "1. Go home. |2. Eat."),
+    ("en", "He went up Mt. Fuji. |It was cold."),
     ("en", "I am 20. |Peter is not."),
     ("en", "See https://example.com/a.B?c=D. |Write to me@example.co. |Thanks."),
     ("en", "Great! 😀 |See you.😀 |Bye."),

@@ -19,8 +19,8 @@ def test_a_sentence_that_is_dropped_at_a_doubtful_stop_is_asked_for_again(split)
     engine = Dictionary(forgetful)
     best = translated("The dog sees Tom Jr. The <b>cat</b> runs.", engine, split_sentences=False)
     assert (best.text, best.warnings) == ("Jr Tom sieht Hund der. rennt <b>Katze</b> der.", [])
-    best = translated("The dog sees Acme Ltd. Anna runs.", engine, split_sentences=split)
-    assert (best.text, best.warnings) == ("Ltd Acme sieht Hund der. rennt Anna.", [])
+    best = translated("The dog sees Acme Ltd. Anna sees Tom.", engine, split_sentences=split)
+    assert (best.text, best.warnings) == ("Ltd Acme sieht Hund der. Tom sieht Anna.", [])
 
 
 def test_a_stop_is_left_alone_if_nothing_is_missing_near_it():

@@ -1,5 +1,8 @@
 """Words after which a stop ends no sentence, for exports that split without `sentencex`."""
 
+import itertools
+import string
+
 from sacremoses.corpus import NonbreakingPrefixes
 
 from tf_transformer.text import languages, sentences
@@ -14,6 +17,7 @@ def abbreviations(language: str | None, vocabulary: Vocabulary) -> list[str]:
     listed = [word.split()[0] for code in codes for word in NonbreakingPrefixes().words(code)]
     pieces = [piece.removeprefix(SPACE) for piece in vocabulary.side_pieces()]
     short = [piece for piece in pieces if piece.isalpha() and len(piece) <= _LONGEST_ABBREVIATION]
+    short += map("".join, itertools.product(string.ascii_lowercase, repeat=2))  # Such as "Mt".
     words = {form for word in listed + short for form in (word, word.lower(), word.title())}
     return sorted(
         word

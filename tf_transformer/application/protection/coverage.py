@@ -1,5 +1,6 @@
 """What a translation leaves out or makes up, by the attention that the source's words got."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -10,8 +11,13 @@ from tf_transformer.text import sentences
 from tf_transformer.text.alignment import Alignment
 from tf_transformer.text.vocabulary import SPACE
 
-_STOP = regex.compile(r"[\p{Sentence_Terminal}…][\p{Pe}\p{Pf}\p{Pi}\"']*+ (?=\S)")
+# A stop with three words on each side, which "Mr." and "Mt." seldom have, and before a new start.
+_STOP = regex.compile(
+    r"(?<=\S \S+ \S*)[\p{STerm}…][\p{Pe}\p{Pf}\p{Pi}\"']*+ (?=[^\p{Ll}\d\p{Sc}]\S*+ \S++ \S)"
+)
 _NEGLECTED = 0.5  # Of the attention that one piece of the translation gives.
+_WARY = 2  # Times the model's threshold. Asking again needs less reason than a warning does,
+_LONGER = 1.3  # but then the answer has to show by its length that something was missing.
 _BESIDE = 3  # Words. Those at the edge of a dropped sentence still get some attention.
 # Of a step's attention, the source's words get about half and its end the rest. Models differ.
 _LOOKED, _OF_THE_USUAL = 0.2, 0.4
@@ -48,16 +54,22 @@ def is_made_up(found: Alignment | None, sample: Callable[[], Alignment | None]) 
 
 def doubtful_stop(source: str, output: Output) -> int:
     """The end of the stop in `source` that is nearest to the words left out, or 0 if none is."""
-    if not output.alignment:
+    if not output.alignment or not _STOP.search(source):
         return 0
     tag = max(0, output.alignment.source.find(source))
+    wary = dataclasses.replace(output.alignment, threshold=_WARY * output.alignment.threshold)
     near = [
         (len(source[min(stop.end(), end - tag) : max(stop.end(), start - tag)].split()), stop.end())
-        for start, end in output.alignment.uncovered()
+        for start, end in wary.uncovered()
         for stop in _STOP.finditer(source)
     ]
     distance, place = min(near, default=(0, 0))
     return place if distance <= _BESIDE else 0
+
+
+def restores(apart: Output, whole: Output) -> bool:
+    is_longer = len(apart.text) > _LONGER * len(whole.text)
+    return of(apart) > of(whole) and (is_longer or bool(omissions(whole)))
 
 
 def joined(first: Output, second: Output) -> Output:

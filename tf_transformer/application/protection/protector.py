@@ -142,7 +142,7 @@ def _ask(
     before = yield from _ask(sentence, source[:cut].strip(), whole_beam, familiar)
     after = yield from _ask(sentence, source[cut:].strip(), whole_beam, familiar)
     joined = [coverage.joined(*halves) for halves in zip(before, after, strict=False)]
-    return joined if coverage.of(joined[0]) > coverage.of(found[0]) else found
+    return joined if coverage.restores(joined[0], found[0]) else found
 
 
 def _ask_as_a_sentence(
