@@ -55,7 +55,8 @@ def translate(service: Service, client: Client, fields: Answer) -> Answer:
         raise UserError("alternatives must be a whole number.")
     if (format := fields.get("format") or "text") not in ("text", "html"):
         raise UserError("format must be text or html.")
-    count, columns = int(alternatives), {}
+    count = int(alternatives)
+    columns: Answer = {}
     with service.turn(client, texts):
         marked_up = texts if format == "html" else []
         documents = [Document(text, ".html", direction.languages) for text in marked_up]

@@ -58,8 +58,9 @@ export function unwrapped(text) {
     const mayJoin = next?.depth === depth && (hasStop || hasWords(next.words)) && !LIST_MARKER.test(next.words);
     // The last sentence of a message may lack its stop.
     const isProse = hasStop || (mayJoin && /^\p{Ll}/u.test(next.words) && (STOP.test(words) || OPEN_END.test(words)));
-    const isBroken = mayJoin && (runsOn(words, next.words) || wasWrapped(words, next.words, width));
-    if (isProse && isBroken && !/^\d\d?\.\s/.test(next.words)) {
+    // In a paragraph that is wrapped at about `width`, the next word had no room.
+    const isFull = width >= 40 && words.length < width + 15 && words.length + next?.words.split(" ")[0].length >= width - 3;
+    if (mayJoin && isProse && (isFull || runsOn(words, next.words)) && !/^\d\d?\.\s/.test(next.words)) {
       const gap = /\p{L}-$/u.test(words) ? "" : separator(words, next.words);
       lines.at(-1).line = line.trimEnd() + gap + next.words + lines.at(-1).line.slice(next.line.trimEnd().length);
       [hasStop, width] = [true, Math.max(width, words.length)];
@@ -81,16 +82,6 @@ function runsOn(line, next) {
   if (CLOSED_END.test(line.slice(-20))) return false;
   if (OPEN_END.test(line.slice(-20))) return isLong || (isSmall && line.split(" ").length > 3);
   return isLong && (isSmall || STOP.test(line)); // A heading has no stop inside.
-}
-
-/**
- * Whether the next word had no room on a line, in a paragraph that is wrapped at about `width`.
- * @param {string} line
- * @param {string} next
- * @param {number} width
- */
-function wasWrapped(line, next, width) {
-  return width >= 40 && line.length < width + 15 && line.length + next.split(" ")[0].length >= width - 3;
 }
 
 /**

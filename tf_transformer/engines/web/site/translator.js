@@ -124,7 +124,7 @@ export class Translator {
     const { rest, prefixIds } = this.#splitPrefix(source);
     if (!hasWords(rest)) return { text: rest.trim(), warnings: [] };
     const ids = [...prefixIds, ...this.#pieces.encodeIds(rest.trim())].slice(0, this.#config.model.max_length - 1);
-    const size = this.#sizeFor(ids);
+    const size = this.#lengths.find((length) => length > ids.length) ?? 0;
     const source_ids = this.#padded(ids, size);
     const found = await this.#run(`search_${size}`, { source_ids, ...(await this.#run(`encode_${size}`, { source_ids })) });
     const output = found.ids.slice(0, found.length[0]);
@@ -183,7 +183,7 @@ export class Translator {
    * @param {number[]} target
    */
   async #leftOut(text, source, skipped, target) {
-    const size = Math.max(this.#sizeFor(source), this.#sizeFor(target));
+    const size = this.#lengths.find((length) => length > Math.max(source.length, target.length));
     if (!size) return ""; // The translation is longer than the model can read.
     const inputs = { source_ids: this.#padded(source, size), target_ids: this.#padded(target, size) };
     const { attention } = await this.#run(`source_attention_${size}`, inputs);
@@ -211,14 +211,6 @@ export class Translator {
     const [first, last] = [Math.min(...low), Math.max(...low)];
     const whole = ids.slice(words.findLast((place) => place <= first), words.find((place) => place > last));
     return this.#pieces.decodeIds(Int32Array.from(whole));
-  }
-
-  /**
-   * The smallest of the file's lengths that holds these ids and an end, or NaN.
-   * @param {number[]} ids
-   */
-  #sizeFor(ids) {
-    return this.#lengths.find((length) => length > ids.length) ?? NaN;
   }
 
   /**
