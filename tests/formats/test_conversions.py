@@ -1,12 +1,16 @@
 """int4, full_int8, and conversions of the user's own."""
 
 import itertools
+import json
 import shutil
 
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
+from commands import ROOT
 from formats.random_models import SENTENCES, random_engine
 
 from tf_transformer import Corpus, Translator, UserError, engines, interop
@@ -73,7 +77,11 @@ def test_the_command_makes_full_int8_and_names_what_stays_in_float(small, tmp_pa
         assert product_types(content, name) == {("INT8", "INT8")}
     assert ("INT8", "INT8") in product_types(content, b"step_32")
     assert ("FLOAT32", "INT8") not in product_types(content, b"step_32")
-    assert_scores_as(engines.load(tmp_path / "npu"), small, 0.02)
+    assert_scores_as(engine := engines.load(tmp_path / "npu"), small, 0.02)
+    [[expected]] = small.translate(BRIEF[:1], small.decoding)
+    assert engine._alone.search(small.padded_ids(BRIEF[:1]))[1] == pytest.approx(
+        expected.score, 0.05
+    )
 
 
 def test_a_kind_that_ruins_a_model_is_refused(small, tmp_path, monkeypatch):
@@ -159,3 +167,17 @@ def test_the_shipped_model_keeps_its_bleu(source, exported, real_data, tmp_path)
     )
     assert int4 >= int8 - 2 and full >= int8 - 3
     assert reports[1].size <= 0.75 * reports[0].size
+
+
+@pytest.mark.release
+def test_the_notebook_does_its_experiment(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    notebook = nbformat.read(ROOT / "notebooks/tflite-experiments.ipynb", as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell("print(__import__('json').dumps(results))"))
+    nbclient.NotebookClient(
+        notebook, timeout=900, resources={"metadata": {"path": tmp_path}}
+    ).execute()
+    results = json.loads(notebook.cells[-1].outputs[0].text)
+    print(results)
+    (size, ours), (_, integers), (twice, theirs) = results.values()
+    assert ours / 3 < integers < ours and abs(theirs - ours) < 3 and twice > size + 0.5

@@ -152,3 +152,16 @@ def test_a_shortlist_in_the_graph_finds_what_one_outside_does(source, loaded):
     assert [one.text for one in found] != [one.text for one in full]
     assert [one.score for one in found] == pytest.approx([one.score for one in expected], abs=1e-3)
     assert fixed.score(brief, brief[::-1]) == pytest.approx(model.score(brief, brief[::-1]), 1e-4)
+
+
+def test_in_int8_a_shortlist_reads_the_one_copy_of_the_embeddings(source, exported, loaded):
+    path = exported("relative", "fixed", "int8", short=True).path / "model.tflite"
+    buffers = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0).buffers
+    sizes = [len(buffer.data) for buffer in buffers if buffer.data is not None]
+    model, size = source("relative"), source("relative").model.embedding.embeddings.numpy().size
+    assert (sizes.count(size), sizes.count(4 * size)) == (1, 0)
+    engine = loaded("relative", "fixed", "int8", short=True)
+    for text in SENTENCES[:2]:  # The second looks up other rows.
+        [[searched]] = engine.translate([text], model.decoding)
+        [[stepped, _]] = engine.translate([text], model.decoding.replace(n_best=2))
+        assert searched == stepped._replace(score=pytest.approx(stepped.score, rel=0.01))

@@ -79,20 +79,14 @@ def export(
     is then its representative dataset.
     """
     _check_request(format, quantize, search_options)
-    options = {"calibration": calibration, "configure_converter": configure_converter}
     is_fixed = (fixed_shapes and format != "web") or quantize == "full_int8"
-    options = {name: value for name, value in options.items() if value is not None}
-    options |= {"fixed_shapes": True} if is_fixed else {}
-    if options and format != "tflite":
-        raise UserError(f"{min(options)} is for a TFLite export; leave it out for {format}.")
-    if quantize == "full_int8" and calibration is None:
-        raise UserError("quantize=full_int8 needs calibration: pairs like those it will translate.")
-    if (
-        calibration is not None
-        and quantize != "full_int8"
-        and (quantize or not configure_converter)
-    ):
-        raise UserError("calibration is for quantize=full_int8; leave it out, or use that.")
+    options = _tflite_options(
+        format,
+        quantize,
+        fixed_shapes=is_fixed or None,
+        calibration=calibration,
+        configure_converter=configure_converter,
+    )
     if shortlist is not None and format not in ("tflite", "ctranslate2"):
         raise UserError(
             "Only a TFLite export or a CTranslate2 one takes a shortlist; leave it out, or use "
@@ -156,6 +150,19 @@ def _check_request(format: str, quantize: str | None, search_options: dict[str, 
     if unknown := sorted(set(search_options) - set(SEARCH_OPTIONS)):
         raise UserError(f"An export stores no {unknown[0]}, only {', '.join(SEARCH_OPTIONS)}.")
     DecodingConfig.from_dict(search_options)
+
+
+def _tflite_options(format: str, quantize: str | None, **options: Any) -> dict[str, Any]:
+    """Those that are given, for the writer."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if given and format != "tflite":
+        raise UserError(f"{min(given)} is for a TFLite export; leave it out for {format}.")
+    is_read = quantize == "full_int8" or ("configure_converter" in given and not quantize)
+    if "calibration" in given and not is_read:
+        raise UserError("calibration is for quantize=full_int8; leave it out, or use that.")
+    if quantize == "full_int8" and "calibration" not in given:
+        raise UserError("quantize=full_int8 needs calibration: pairs like those it will translate.")
+    return given
 
 
 def _check_fits_float16(source: "ModelEngine") -> None:

@@ -40,11 +40,14 @@ def check(
     sources = [_fitted(model, sentence) for sentence in SENTENCES]
     # CTranslate2's beam search is its own; only its greedy search is comparable.
     decoding = model.decoding.replace(beam_size=1) if format == "ctranslate2" else model.decoding
-    if not np.isfinite(model.score(sources, sources)).all():
+    targets = sources[1:] + sources[:1]
+    expected_scores = np.array(model.score(sources, targets))
+    if not np.isfinite(expected_scores).all():
         raise UserError("The model's scores are not finite, so it was not exported. It diverged.")
     expected = model.translate(sources, decoding)
-    targets = [_fitted(model, clean(best.text)) for best, *_ in expected]
-    expected_scores = np.array(model.score(sources, targets))
+    if quantize:
+        targets = [_fitted(model, clean(best.text) or "?") for best, *_ in expected]
+        expected_scores = np.array(model.score(sources, targets))
     try:
         export = engines.load(directory)
         scores, found = export.score(sources, targets), export.translate(sources, decoding)

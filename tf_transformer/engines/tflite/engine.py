@@ -56,6 +56,7 @@ class TFLiteEngine(Engine):
         signatures = map(file.SignatureDefs, range(file.SignatureDefsLength()))
         names = [signature.SignatureKey().decode() for signature in signatures]
         counts = collections.Counter(name.rstrip("_0123456789") for name in names)
+        # The kinds of signature that the file has for every length.
         self._kinds = {kind for kind, count in counts.items() if count >= counts["encode"]}
         if _computes_in_int8(file):  # Its steps do, and they are what an NPU would run.
             self._kinds.discard("search")
@@ -79,10 +80,8 @@ class TFLiteEngine(Engine):
         self, sentences: Sequence[str], decoding: DecodingConfig
     ) -> list[list[Hypothesis]]:
         self._check(decoding)
-        is_built_in = "search" in self._kinds and decoding.n_best == 1
-        is_built_in &= all(
-            getattr(decoding, n) == getattr(self.decoding, n) for n in SEARCH_OPTIONS
-        )
+        is_same = all(getattr(decoding, n) == getattr(self.decoding, n) for n in SEARCH_OPTIONS)
+        is_built_in = "search" in self._kinds and is_same and decoding.n_best == 1
         search = self._search_in_the_file if is_built_in else self._search
         return self._deal_out(functools.partial(search, decoding), sentences)
 
