@@ -23,6 +23,7 @@ class File:
     def __init__(self, content: bytes) -> None:
         self.model = flatbuffer_utils.read_model_from_bytearray(content)
         self.graphs = self.model.subgraphs
+        self.written: dict[Any, int] = {}  # Where `to_bytes` has put what several tensors share.
         self._kinds = [
             max(c.builtinCode, c.deprecatedBuiltinCode) for c in self.model.operatorCodes
         ]
@@ -43,6 +44,7 @@ class File:
             _AlignedBuffer(buffer.data if index in used else None)
             for index, buffer in enumerate(self.model.buffers)
         ]
+        self.written.clear()
         return bytes(flatbuffer_utils.convert_object_to_bytearray(self.model))
 
     def kind(self, op: Any) -> int:

@@ -14,14 +14,24 @@ from tf_transformer.engines.tflite.editing import OPS, TYPES, File, add_tensor, 
 _SMALLEST = 1024  # Numbers. A smaller matrix stays in float32, as with the converter.
 
 
-class Scales(schema.QuantizationParametersT):
-    """They are written once, however many tensors have them."""
+class _Scales(schema.QuantizationParametersT):
+    """They are written once, however many tensors have them, and so are equal zero points."""
 
-    _offset = None
+    def __init__(self, file: File, scales: np.ndarray) -> None:
+        super().__init__(scale=scales.ravel())
+        self._written = file.written
 
     def Pack(self, builder: Any) -> int:
-        self._offset = self._offset or super().Pack(builder)
-        return self._offset
+        written, rows = self._written, len(self.scale)
+        if rows not in written:
+            written[rows] = builder.CreateNumpyVector(np.zeros(rows, np.int64))
+        if self not in written:
+            scale = builder.CreateNumpyVector(self.scale)
+            schema.QuantizationParametersStart(builder)
+            schema.QuantizationParametersAddScale(builder, scale)
+            schema.QuantizationParametersAddZeroPoint(builder, written[rows])
+            written[self] = schema.QuantizationParametersEnd(builder)
+        return written[self]
 
 
 def quantize(file: File, bits: int) -> None:
@@ -74,5 +84,4 @@ def _in_4_bits(file: File, matrix: np.ndarray) -> dict[str, Any]:
 
 
 def _fields(file: File, type: int, whole: np.ndarray, scales: np.ndarray) -> dict[str, Any]:
-    quantization = Scales(scale=scales.ravel(), zeroPoint=np.zeros(len(scales), np.int64))
-    return {"type": type, "buffer": file.add_buffer(whole), "quantization": quantization}
+    return {"type": type, "buffer": file.add_buffer(whole), "quantization": _Scales(file, scales)}
