@@ -63,7 +63,8 @@ def test_each_weight_is_stored_once(source, exported, quantize):
     table = source("real").model.embedding.embeddings.numpy().size * bytes_each
     sizes = [len(buffer.data) for buffer in file.buffers if buffer.data is not None]
     assert sizes.count(table) == 1
-    assert sum(sizes) < 1.2 * bytes_each * source("real").model.count_params()
+    # The rest is positions and causal masks. A second table would add more than a quarter.
+    assert sum(sizes) < 1.25 * bytes_each * source("real").model.count_params()
 
 
 def test_no_scale_makes_a_second_copy_of_the_embeddings(source, exported):

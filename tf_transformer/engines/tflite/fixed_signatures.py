@@ -162,6 +162,8 @@ def _search(
         )
         scores = choices.without_barred(log_softmax(logits), position)
         if size := decoding.no_repeat_ngram_size:
+            # TFLite's scatter subtracts the old score once for each repeat of an index.
+            scores = tf.maximum(scores, NEVER)
             scores = search.block_repeats(scores, places, position, size, choices.unused)
         return scores, state
 
