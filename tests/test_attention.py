@@ -8,7 +8,7 @@ from commands import BROWSER
 from formats.random_models import random_engine
 
 import tf_transformer as tft
-from tf_transformer.attention import AttentionMap, AttentionView
+from tf_transformer.attention_maps import AttentionMap, AttentionView
 from tf_transformer.cli import main
 
 AWKWARD = ["</script>", "<b>&amp;", "$x^$", "SECTIONS", '"\\', "<img src=x onerror=alert(1)>"]

@@ -1,7 +1,10 @@
 """The Transformer of "Attention Is All You Need", for machine translation.
 
-The paper is in `layers/` and `model/`. With `data/`, `training/`, `decoding/` and `engines/`, and
-what those need, they are the core. `application/` builds on an engine, and has no TensorFlow.
+The core has the paper: the model in `layers/` and `model/`, its batches in `data/`, its train step
+in `backend/step.py`, a run in `training/`, and the search in `decoding/`. `corpus/` reads text,
+`text/` tokenises it, `stored/` and `importers/` open models, and `engines/` runs and exports them.
+
+`application/` builds on an engine, and has no TensorFlow. `cli/` has the commands of both.
 """
 
 import importlib
@@ -13,7 +16,7 @@ from tf_transformer.errors import UserError
 if TYPE_CHECKING:
     from tf_transformer import layers as layers
     from tf_transformer.application.translator import Translator
-    from tf_transformer.attention import show_attention
+    from tf_transformer.attention_maps import show_attention
     from tf_transformer.config import TransformerConfig
     from tf_transformer.corpus import Corpus
     from tf_transformer.data import make_dataset
@@ -43,7 +46,7 @@ _HOMES = {
     "Translator": "application.translator",
     "Vocabulary": "text.vocabulary",
     "make_dataset": "data",
-    "show_attention": "attention",
+    "show_attention": "attention_maps",
 }
 
 runtime.choose_defaults()

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import tf_transformer as tft
 from tf_transformer import UserError, engines
-from tf_transformer.attention import maps
+from tf_transformer.attention_maps import maps
 from tf_transformer.decoding.alignment import attention
 from tf_transformer.decoding.calibration import calibrated
 from tf_transformer.engines import Engine, Languages, alignment, bare, ensemble

@@ -16,7 +16,7 @@ def define_flags(flags: Flags) -> None:
 
 
 def run(flags: Flags) -> None:
-    from tf_transformer.attention import view
+    from tf_transformer.attention_maps import view
 
     view.check_output(flags.output)
     only = {"kind": flags.kind, "layer": flags.layer, "head": flags.head}

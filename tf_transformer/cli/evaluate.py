@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tf_transformer import engines
+from tf_transformer.application.progress import progress
 from tf_transformer.application.translation.job import Job
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
@@ -146,7 +147,7 @@ def _translate(flags: Flags, reading: ReadingConfig) -> Texts:
 def _translations(job: Job, pairs: list[tuple[str, str]], batch_size: int) -> list[str]:
     hypotheses: list[str] = []
     total = len(pairs) if streams.can_show_progress(os.devnull) else None
-    with streams.progress(total) as advance:
+    with progress(total) as advance:
         for chunk in streams.chunks(pairs, batch_size * _BATCHES_SORTED_TOGETHER):
             hypotheses += [found[0].text for found in job.translate(pair[0] for pair in chunk)]
             advance(len(chunk))

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tf_transformer import files
-from tf_transformer.application.progress import progress as progress
 from tf_transformer.errors import UserError
 
 Row = tuple[str, ...]  # One line from each of the inputs.

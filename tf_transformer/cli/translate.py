@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 from tf_transformer import engines
 from tf_transformer.application import documents
+from tf_transformer.application.progress import progress
 from tf_transformer.application.translation.job import Job
 from tf_transformer.cli import streams
 from tf_transformer.cli.flags import Flags
@@ -135,7 +136,7 @@ def run(flags: Flags) -> None:
         job = _job(load_engine(flags), options, flags)
         if inputs["--input"].isatty():
             _logger.info("Type a line to translate. End with Ctrl-D.")
-        advance = stack.enter_context(streams.progress(total))
+        advance = stack.enter_context(progress(total))
         for chunk in _chunks(rows, job, from_files, flags.batch_size):
             if flags.targets:
                 write(_scored(job, chunk))

@@ -60,7 +60,7 @@ class Attended(Hypothesis):
 
 
 class Engine(abc.ABC):
-    """Translates one batch of clean sentences. `Translator` does everything else.
+    """Translates one batch of clean sentences. `bare.py` makes the batches.
 
     No sentence is blank, and each has at most `config.max_length - 1` pieces. An engine raises
     `UserError` for an option that it lacks; it never ignores one.

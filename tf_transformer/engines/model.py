@@ -100,7 +100,7 @@ class ModelEngine(Engine):
         def room(length: int) -> int:
             return most_rows(batch_size, self.search_memory(decoding, length - 1))
 
-        ids = list(map(self.padded_ids, batches))
+        ids = list(map(self.padded_ids, batches))  # `_hypotheses` makes text of ids again.
         for found in self.searcher(decoding)(ids, decoding.n_best, seed, room, decoding.beam_size):
             yield list(map(self._hypotheses, found))
 
@@ -113,7 +113,8 @@ class ModelEngine(Engine):
     def searcher(self, decoding: DecodingConfig) -> Searcher:
         """What holds the graphs for these options, whatever their beam size."""
         self._keep_graphs_current()
-        for options in (self.decoding, decoding):  # So the default's are never the least recent.
+        # The default's is fetched first only so that the cache never drops it.
+        for options in (self.decoding, decoding):
             free = {} if options.samples else {"n_best": 1, "beam_size": self.decoding.beam_size}
             traced = options.replace(seed=None, **free)
             searcher = self._searchers(traced, choose_xla(self.jit_compile, options))

@@ -30,5 +30,8 @@ class PaperSchedule(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def paper_optimizer(d_model: int) -> keras.optimizers.Optimizer:
-    """Adam with β₁ = 0.9, β₂ = 0.98 and ε = 10⁻⁹, on the schedule of Equation 3."""
+    """Adam with β₁ = 0.9, β₂ = 0.98 and ε = 10⁻⁹, on the schedule of Equation 3.
+
+    It is the default of `compile`. A run makes its own, in `training.schedule.make_optimizer`.
+    """
     return FusedAdam(PaperSchedule(d_model), beta_1=0.9, beta_2=0.98, epsilon=1e-9)

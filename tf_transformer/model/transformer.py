@@ -125,14 +125,15 @@ class Transformer(KerasModel):
             layer.build(shape, shape)
 
     def call(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
-        source_ids, decoder_input_ids, source, target = self.with_segments(inputs)
+        source_ids, decoder_input_ids, source_segments, target_segments = self.with_segments(inputs)
         if len(inputs) == 2:  # One sentence in each row, whose segments are booleans.
-            source = source_mask = source > 0
-            decoder_input_ids, target = find_start(decoder_input_ids, self.id_limits)
+            source_segments = memory_mask = source_segments > 0
+            decoder_input_ids, target_segments = find_start(decoder_input_ids, self.id_limits)
         else:
-            source_mask = Segments(target, source)
-        memory = Memory(self.encode(source_ids, source, training).projected, source_mask)
-        positions, mask = positions_in(target), Segments(target, target)
+            memory_mask = Segments(target_segments, source_segments)
+        # The encoder's own mask is for its self-attention, and the decoder needs another.
+        memory = Memory(self.encode(source_ids, source_segments, training).projected, memory_mask)
+        positions, mask = positions_in(target_segments), Segments(target_segments, target_segments)
         logits, _ = self.decode(decoder_input_ids, positions, mask, memory, training=training)
         return ragged_like(inputs[1], logits)
 

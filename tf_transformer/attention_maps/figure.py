@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from tf_transformer.attention.maps import TITLES, AttentionMap
+from tf_transformer.attention_maps.maps import TITLES, AttentionMap
 
 logger = logging.getLogger(__name__)
 

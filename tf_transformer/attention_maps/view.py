@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tf_transformer import engines, files, importers
-from tf_transformer.attention.maps import TITLES, AttentionMap, measure
+from tf_transformer.attention_maps.maps import TITLES, AttentionMap, measure
 from tf_transformer.errors import UserError
 from tf_transformer.stored import layout
 
@@ -31,7 +31,7 @@ class AttentionView:
             if Path(path).suffix.lower() == ".html":
                 partial.write_bytes(self.page().encode())
             else:
-                from tf_transformer.attention import figure
+                from tf_transformer.attention_maps import figure
 
                 figure.save(partial, self.maps, self.layers, self.heads)
 
