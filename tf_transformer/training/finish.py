@@ -7,11 +7,12 @@ from itertools import zip_longest
 from typing import Any
 
 from tf_transformer import files, interop
+from tf_transformer.decoding.calibration import calibrated
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation import comparison, scores
 from tf_transformer.model import storage
 from tf_transformer.stored import layout
-from tf_transformer.stored.model_directory import CONFIG, WEIGHTS, Languages, sha256
+from tf_transformer.stored.model_directory import CONFIG, WEIGHTS, Description, Languages, sha256
 from tf_transformer.training.chief import Chief
 from tf_transformer.training.identity import describe
 from tf_transformer.training.plan import Plan
@@ -22,6 +23,8 @@ from tf_transformer.training.text import TestSet, Text
 from tf_transformer.training.validation import Validation, Validator, name_of
 
 logger = logging.getLogger(__name__)
+
+_BLEU_THAT_ALIGNS = 5  # A worse model has no heads worth choosing.
 
 Translations = Sequence[list[str]]  # Of each test set.
 
@@ -47,8 +50,9 @@ def finish(plan: Plan, text: Text, chief: Chief, stopwatch: Stopwatch) -> dict[s
     after = before if is_unchanged else [validator.translate(one.pairs) for one in text.tests]
     result |= _pooled(plan, text.tests, after)
     result["tests"] = [_row(plan, *one) for one in zip_longest(text.tests, after, before)]
+    stopwatch.switch("export")
+    _choose_alignment(run, validator)
     if plan.training.export:
-        stopwatch.switch("export")
         result["export"] = _export_once(run, validator)
     stopwatch.switch("other")
     chief.reporter.plot()
@@ -110,6 +114,16 @@ def _pooled(plan: Plan, tests: Sequence[TestSet], found: Translations) -> dict[s
     first, *others = each.values()
     data = " + ".join(one.title for one in tests)
     return {"test": {"data": data} | first | ({"directions": each} if others else {})}
+
+
+def _choose_alignment(run: RunDirectory, validator: Validator) -> None:
+    """Chooses the heads that align words. A fine-tune keeps those that its model had."""
+    stored = Description.read(run.model)
+    if not stored.alignment and validator.kept["bleu"] >= _BLEU_THAT_ALIGNS:
+        sources = [source for source, _ in next(iter(validator.sets.values()))]
+        stored = calibrated(validator.model, stored, sources)
+        storage.save_model(validator.model, stored, run.model, replace=True)
+    validator.engine.alignment = stored.alignment
 
 
 def _export_once(run: RunDirectory, validator: Validator) -> dict[str, str]:

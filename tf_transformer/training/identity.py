@@ -95,10 +95,15 @@ def agree_on_description(plan: Plan, text: Text, cluster: Cluster) -> Descriptio
 
 def describe(plan: Plan, text: Text, vocabulary: Vocabulary) -> Description:
     """What is stored with the weights of the plan's model."""
-    card = plan.card and _FINE_TUNED + plan.card.removeprefix(_FINE_TUNED)
-    vocabulary = _with_directions(vocabulary, plan, text)
-    whole = Description(
-        plan.model, vocabulary, text.languages, plan.decoding, {}, plan.subclass, card, plan.origin
+    start = plan.start or Description(plan.model, vocabulary)
+    whole = dataclasses.replace(
+        start,
+        config=plan.model,
+        vocabulary=_with_directions(vocabulary, plan, text),
+        languages=text.languages,
+        decoding=plan.decoding,
+        training={},
+        card=start.card and _FINE_TUNED + start.card.removeprefix(_FINE_TUNED),
     )
     return targets.with_language(whole, text.languages.target, "") if text.is_tagged else whole
 

@@ -9,7 +9,7 @@ from tf_transformer.config import DecodingConfig, TrainingConfig, TransformerCon
 from tf_transformer.corpus import CleaningConfig, ReadingConfig
 from tf_transformer.errors import UserError
 from tf_transformer.evaluation.model_filter import FilterConfig
-from tf_transformer.stored.model_directory import Languages, Subclass
+from tf_transformer.stored.model_directory import Description, Languages
 from tf_transformer.text.vocabulary import Vocabulary
 from tf_transformer.training.mixture import MixingConfig
 from tf_transformer.training.run_directory import RunDirectory
@@ -24,9 +24,7 @@ class Plan:
     vocabulary: Vocabulary | None = None  # Without one, it is learned.
     init_from: Path | None = None  # A model directory, whose vocabulary and shape are given too.
     model: TransformerConfig
-    subclass: Subclass | None = None  # That of `init_from`, as are the card and the origin.
-    card: bytes = b""
-    origin: str | None = None
+    start: Description | None = None  # That of `init_from`.
     training: TrainingConfig
     decoding: DecodingConfig = DecodingConfig()
     cleaning: CleaningConfig = CleaningConfig()

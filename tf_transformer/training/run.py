@@ -100,7 +100,7 @@ def new_model(
         start = start.with_vocabulary(plan.vocabulary, pairs)
     keras.utils.set_random_seed(config.seed)
     with strategy.scope():
-        model = copies.new_model(plan.model, plan.subclass, policy)
+        model = copies.new_model(plan.model, plan.start.subclass if plan.start else None, policy)
         if start:
             model.set_weights(start.get_weights())
         if config.lora_rank:
