@@ -102,7 +102,7 @@ def bigram_on_one_device():
         {"device_tokens": 1, "run_eagerly": True},
         {"jit_compile": "step", "steps_per_execution": 2},
         {"replicas": 2, "device_tokens": 44},
-        {"replicas": 2, "device_tokens": 22, "jit_compile": "step"},
+        {"replicas": 2, "device_tokens": 22, "jit_compile": "step", "steps_per_execution": 2},
     ],
     ids=str,
 )

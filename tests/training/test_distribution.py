@@ -85,7 +85,7 @@ def test_two_workers_stop_together_and_resume_from_the_chiefs_disk(single, tmp_p
         )
 
     chief = tmp_path / "0"
-    with two_workers(command("--train_steps=3")) as workers:
+    with two_workers(command("--train_steps=3", "--steps_per_execution=2")) as workers:
         (result, _), (nothing, _) = outputs(workers)
     assert "SavedModel" in result and not nothing
 

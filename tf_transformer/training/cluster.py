@@ -45,8 +45,8 @@ class Cluster:
         if isinstance(strategy, tf.distribute.MirroredStrategy):
             # If a device fails in a strategy's first all-reduce, all later ones are cancelled. So
             # the first must not be that of a step, which may run out of memory and be tried again.
-            one = strategy.experimental_distribute_values_from_function(lambda _: tf.ones([]))
-            graphs.traced(lambda: strategy.extended.batch_reduce_to("SUM", [(one, one)]))()
+            replica = tf.distribute.get_replica_context
+            graphs.traced(lambda: strategy.run(lambda: replica().all_reduce("SUM", 1.0)))()
 
     def sum(self, numbers: np.ndarray | list[int]) -> np.ndarray:
         """Whole numbers, summed over the workers."""
