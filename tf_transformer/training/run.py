@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -42,10 +42,11 @@ def train(given: Plan, stopwatch: Stopwatch) -> dict[str, Any] | None:
     cpu_lanes = choose_lanes(config)
     cluster = Cluster(make_strategy(config))
     kind = devices.kind(cluster.strategy)
+    model: Transformer | None = None
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_explaining_lost_workers(cluster))
+        stack.enter_context(_explaining_failures(config, cluster, lambda: model))
         cluster.on_chief(lambda: stack.enter_context(run.claimed()))
-        _warn_of_no_gpu(config, cluster)
+        _warn_of_no_gpu(config)
         devices.warn_of_new_gpus()
         text = read_text(given, cluster.on_chief(lambda: size_held_out(given, kind == "CPU")))
         plan = with_added_characters(given, text, cluster)
@@ -53,7 +54,6 @@ def train(given: Plan, stopwatch: Stopwatch) -> dict[str, Any] | None:
         updates = _updates(plan, text, description.vocabulary)
         checkpoint = cluster.from_chief(run.checkpoints.newest)
         model, rate = new_model(plan, cluster.strategy, cpu_lanes, () if checkpoint else text.train)
-        stack.enter_context(_explaining_memory(config, model))
         state = checkpoints.load(model, io.BytesIO(checkpoint)) if checkpoint else RunState()
         if checkpoint:
             logger.info(f"Resuming from step {state.step:,}.")
@@ -196,9 +196,9 @@ def _fit(updates: Updates, supervisor: Supervisor) -> None:
     logger.info(f"Trained for {state.step:,} steps, {state.step / updates.per_epoch:.1f} epochs.")
 
 
-def _warn_of_no_gpu(config: TrainingConfig, cluster: Cluster) -> None:
+def _warn_of_no_gpu(config: TrainingConfig) -> None:
     """Before any download, while a rented machine can still be put right."""
-    if not config.is_long or not _found_no_accelerator(cluster):
+    if not config.is_long or config.tpu or tf.config.get_visible_devices("GPU"):
         return
     rule = "=" * 80
     logger.warning(
@@ -209,24 +209,24 @@ def _warn_of_no_gpu(config: TrainingConfig, cluster: Cluster) -> None:
     )
 
 
-def _found_no_accelerator(cluster: Cluster) -> bool:
-    return devices.kind(cluster.strategy) == "CPU" and not tf.config.get_visible_devices("GPU")
-
-
 def _overview(model: Transformer, updates: Updates, cluster: Cluster) -> str:
     lanes = f" ({model.cpu_lanes} lanes)" if model.cpu_lanes > 1 else ""
     split = (
         f"A device takes {model.device_tokens:,} tokens at once. " if model.device_tokens else ""
     )
-    return ("No GPU was found. " if _found_no_accelerator(cluster) else "") + (
+    kind = devices.kind(cluster.strategy)
+    found_none = kind == "CPU" and not tf.config.get_visible_devices("GPU")
+    return "No GPU was found. " * found_none + (
         f"{model.count_params():,} parameters on {cluster.strategy.num_replicas_in_sync} x "
-        f"{devices.kind(cluster.strategy)}{lanes}, in {model.compute_dtype}, XLA {model.xla}. "
+        f"{kind}{lanes}, in {model.compute_dtype}, XLA {model.xla}. "
         f"{split}An epoch is {updates.per_epoch:,} steps."
     )
 
 
 @contextlib.contextmanager
-def _explaining_lost_workers(cluster: Cluster) -> Iterator[None]:
+def _explaining_failures(
+    config: TrainingConfig, cluster: Cluster, model: Callable[[], Transformer | None]
+) -> Iterator[None]:
     try:
         yield
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
@@ -235,17 +235,11 @@ def _explaining_lost_workers(cluster: Cluster) -> Iterator[None]:
         raise UserError(
             "Another worker has stopped; its log says why. The same command on all resumes."
         ) from None
-
-
-@contextlib.contextmanager
-def _explaining_memory(config: TrainingConfig, model: Transformer) -> Iterator[None]:
-    try:
-        yield
     except tf.errors.ResourceExhaustedError as error:
         if "No space left" in error.message or "quota" in error.message:
             raise UserError("The disk is full. Make room; the same command resumes.") from None
-        share = config.batch_tokens // model.distribute_strategy.num_replicas_in_sync
-        half = max(min(share, model.device_tokens or share) // 2, 1)
+        share = config.batch_tokens // cluster.strategy.num_replicas_in_sync
+        half = max(min(share, getattr(model(), "device_tokens", None) or share) // 2, 1)
         raise UserError(
             f"The device ran out of memory. Run again with --device_tokens={half} or less: "
             "gradients then accumulate over smaller micro-batches, and each update stays the same."
