@@ -42,21 +42,23 @@ def test_the_bare_model_is_scored_and_threads_keep_the_order(tmp_path, monkeypat
 @pytest.mark.release
 def test_a_compiled_run_compiles_its_search_in_the_trial(tmp_path, monkeypatch, exports, capsys):
     """The set is far too small to repay compiling, if it were searched only once."""
-    events, switch, compiled = [], Stopwatch.switch, Searcher._compiled
+    activities, calls, switch, make = [], [], Stopwatch.switch, Searcher.__init__
 
-    def searching(searcher, batch, shape, *options):
-        if "test" in events:
-            searcher.programs = lambda *_: tf.debugging.Assert(False, ["out of memory"])
-        found = compiled(searcher, batch, shape, *options)
-        events.append((events[-1], shape, found is not None))
-        return found
+    def making(searcher, *arguments):
+        make(searcher, *arguments)
+        programs = searcher.programs
 
-    monkeypatch.setattr(Stopwatch, "switch", lambda it, to: events.append(to) or switch(it, to))
-    monkeypatch.setattr(Searcher, "_compiled", searching)
+        def noting(source_ids, *options):
+            tf.debugging.Assert(activities[-1] != "test", ["Out of memory"])
+            calls.append((activities[-1], "steps" in activities, source_ids.shape))
+            return programs(source_ids, *options)
+
+        searcher.programs = noting
+
+    monkeypatch.setattr(Stopwatch, "switch", lambda it, to: activities.append(to) or switch(it, to))
+    monkeypatch.setattr(Searcher, "__init__", making)
     flags = "--jit_compile=step", "--trial", "--train_steps=2", "--test_data=demo:test"
     assert runs.train(tmp_path, *flags, "--extra_length=2") == 0
-    trial, timed, *_ = (event for event in events if isinstance(event, tuple))
-    assert events.index(trial) < events.index("steps")
-    assert trial == ("compiling", timed[1], True) and timed == ("validation", trial[1], True)
+    assert calls == [("compiling", False, (64, 64)), ("validation", True, (64, 64))]
     assert capsys.readouterr().err.count("searches go on uncompiled") == 1
     assert runs.result(tmp_path)["tests"][0]["sentences"] > 0
