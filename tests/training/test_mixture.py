@@ -60,7 +60,7 @@ def test_a_short_run_holds_out_fewer_pairs_and_trains_on_the_rest(text_of):
 
     Path("many.tsv").write_text("".join(f"Dog {n}.\tHund {n}.\n" for n in range(4000)))
     assert sizes() == (200, 3800)
-    assert sizes("--train_steps=300", "--batch_tokens=1024") == (128, 3872)
+    assert sizes("--train_steps=300", "--batch_tokens=1024") == (96, 3904)
     assert sizes("--train_steps=1") == sizes("--train_minutes=1") == (50, 3950)
 
 

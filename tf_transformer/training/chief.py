@@ -78,17 +78,23 @@ class Chief:
 
     def review(self, has_checkpoint: bool) -> None:
         """Logs the step's line of metrics. A regular checkpoint may also be validated."""
-        outputs = None
-        if has_checkpoint and self._should_validate():
-            with self._stopwatch.timing("validation"):
-                self.validator.model.set_weights(lora.merged_weights(self._model))
-                with self._stopwatch.timing("compiling"):
-                    outputs = self.validator.warm_up()
-                outputs = outputs or self.validator.run_model(self.validator.sets)
-        if has_checkpoint:
-            self._later(self._conclude, self.reporter.show(), outputs)
-        else:
+        if not has_checkpoint:
             self._later(self.reporter.write, self.reporter.show())
+            return
+        validator, outputs = self.validator, None
+        if self._should_validate():
+            with self._stopwatch.timing("validation"):
+                validator.model.set_weights(lora.merged_weights(self._model))
+                if self._state.step == 0 and validator.threads > 1:
+                    # Tracing the first step leaves all but one of the lanes' cores free.
+                    line = self.reporter.show()
+                    self._later(validator.warm_up)
+                    self._later(lambda: self._conclude(line, validator.run_model(validator.sets)))
+                    return
+                with self._stopwatch.timing("compiling"):
+                    outputs = validator.warm_up()
+                outputs = outputs or validator.run_model(validator.sets)
+        self._later(self._conclude, self.reporter.show(), outputs)
 
     def give_up(self, reason: str) -> NoReturn:
         """Ends a run that has diverged, once it is known which checkpoint it keeps."""

@@ -166,6 +166,7 @@ def _review_the_start(plan: Plan, supervisor: Supervisor) -> None:
             checkpoints.load(model, io.BytesIO(cluster.from_chief(plan.run.checkpoints.newest)))
     if plan.init_from or supervisor.state.step:
         supervisor.review()
+    if supervisor.state.step:
         supervisor.wait()
 
 

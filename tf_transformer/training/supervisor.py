@@ -91,6 +91,8 @@ class Supervisor(keras.callbacks.Callback):
         seconds = self._agree(self._stopwatch.switch("other"))
         self._uncollected_seconds += seconds
         state.seconds += seconds * is_warm
+        if not is_warm:  # A fine-tune's first validation must not slow the steps that count.
+            self.wait()
         state.validates = self._checkpoint_is_due()
         saves = state.validates or self.signal
         if waits or saves:

@@ -22,8 +22,8 @@ Sets = dict[Languages, list[Pair]]  # The pairs of each direction.
 
 _FEWEST_HELD_OUT, _MOST_HELD_OUT = 50, 1000
 # Trained for each held-out pair and hypothesis: a pair of 30 tokens is searched about four times,
-# and that should be a fifth of the work at most.
-_TOKENS_FOR_A_PAIR = 600
+# and that should be a seventh of the work at most.
+_TOKENS_FOR_A_PAIR = 800
 _FLOPS_OF_A_CPU = 1e11  # In each second of steps, on two cores.
 
 

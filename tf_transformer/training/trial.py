@@ -63,6 +63,7 @@ def _halve_device_tokens(model: Transformer, shapes: list[tuple[int, int]]) -> N
 def try_validation_and_export(model: Transformer, chief: Chief, config: TrainingConfig) -> None:
     """Validates and scores, and exports to a directory that is removed."""
     logger.info("Trial: validation, scoring and export." if config.export else "Trial: validation.")
+    chief.wait()
     validator = chief.validator
     validator.model.set_weights(lora.merged_weights(model))
     direction, pairs = next(iter(validator.sets.items()))
