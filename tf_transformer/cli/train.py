@@ -23,8 +23,8 @@ _DATA = "SOURCE_FILE,TARGET_FILE, one file with both sides, or a name such as mu
 _ONLY_FOR_TRANSLATE = ("n_best", "top_k", "top_p", "temperature", "seed")
 _SIGNIFICANT = 0.05
 _REPLAY = (
-    "To keep what the model knew, replay general pairs beside yours in a new run: "
-    "--data=YOURS --data=GENERAL --data_weights=1,1."
+    "To forget less, replay general pairs in a new run: --data=YOURS --data=GENERAL "
+    "--data_weights=1,1. If you did, give them more weight."
 )
 
 

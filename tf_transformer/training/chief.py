@@ -81,7 +81,8 @@ class Chief:
         if not has_checkpoint:
             self._later(self.reporter.write, self.reporter.show())
             return
-        validator, outputs = self.validator, None
+        validator = self.validator
+        outputs = None
         if self._should_validate():
             with self._stopwatch.timing("validation"):
                 validator.model.set_weights(lora.merged_weights(self._model))
