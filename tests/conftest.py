@@ -14,7 +14,7 @@ DATA = os.environ.get("TF_TRANSFORMER_DATA")
 # T5's and Marian's are far apart, or one worker would wait for the other to make the checkpoints.
 LONGEST = [
     *("trainer", "formats", "distribution", "recipes", "notebook", "t5"),
-    *("resuming", "web", "compiling", "experiments", "marian"),
+    *("resuming", "web", "searcher", "experiments", "marian"),
 ]
 
 # Traced graphs are millions of objects, which Python's collector would walk again and again.

@@ -24,7 +24,7 @@ from tf_transformer.cli.flags import Flags
 from tf_transformer.config import DecodingConfig
 from tf_transformer.data.token_cache import tokenize
 from tf_transformer.data.updates import Updates
-from tf_transformer.decoding.compiling import Searcher
+from tf_transformer.decoding.searcher import Searcher
 from tf_transformer.training import cluster, costs
 from tf_transformer.training.plan import Plan
 from tf_transformer.training.run import new_model

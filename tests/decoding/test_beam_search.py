@@ -7,8 +7,8 @@ import tensorflow as tf
 from small_models import by_equations, pad, sentences, small_model
 
 from tf_transformer.config import DecodingConfig
-from tf_transformer.decoding.compiling import Searcher
 from tf_transformer.decoding.search import log_probabilities, search
+from tf_transformer.decoding.searcher import Searcher
 
 START, END = 2, 3
 DEPTH = {"num_decoder_layers": 2}

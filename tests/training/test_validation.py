@@ -6,7 +6,7 @@ import tensorflow as tf
 from translator.fake_engine import vocabulary
 
 import tf_transformer as tft
-from tf_transformer.decoding.compiling import Searcher
+from tf_transformer.decoding.searcher import Searcher
 from tf_transformer.engines.engine import Engine, Hypothesis
 from tf_transformer.stored.model_directory import Description
 from tf_transformer.training import validation

@@ -51,7 +51,7 @@ class RunningTotals:
         self.variable.assign(list(Totals()))
 
 
-class Model(keras_internals.Model):
+class SteppedModel(keras_internals.Model):
     """What the step needs of a model. A subclass sets the first two, and `compile` the rest."""
 
     id_limits: IdLimits
@@ -63,17 +63,18 @@ class Model(keras_internals.Model):
     totals: RunningTotals
 
 
-def take(model: Model, data: Any, *, training: bool) -> Tensor:
+def take(model: SteppedModel, data: Any, *, training: bool) -> Tensor:
     """Runs one replica's part of an update or of `evaluate`, and returns its loss per token."""
     data = as_padded(data, model.id_limits)
     whole = functools.partial(_step, model, training)
     return graphs.compiled(whole)(data) if _programs(model) == 1 else whole(data)
 
 
-def _step(model: Model, training: bool, data: Any) -> Tensor:
+def _step(model: SteppedModel, training: bool, data: Any) -> Tensor:
+    """`_sums_of_replica` on each replica, then one `_all_reduce`, then `_update` on each device."""
     replica = tf.distribute.get_replica_context()
-    compute = functools.partial(_sums_of_replica, model, training)
-    update = functools.partial(_update, model, training)
+    compute: Callable[..., Any] = functools.partial(_sums_of_replica, model, training)
+    update: Callable[..., Any] = functools.partial(_update, model, training)
     if _programs(model) == 2:
         compute, update = graphs.compiled(compute), graphs.compiled(update)
 
@@ -87,7 +88,7 @@ def _step(model: Model, training: bool, data: Any) -> Tensor:
     return loss
 
 
-def _programs(model: Model) -> int:
+def _programs(model: SteppedModel) -> int:
     """How many XLA programs to make: one without a strategy, or one each side of the all-reduce."""
     if model.xla != "step" or model.run_eagerly:
         return 0
@@ -99,20 +100,21 @@ def _programs(model: Model) -> int:
 # Forward
 
 
-def _forward(model: Model, inputs: int, batch: Batch, seeds: PassSeeds | None) -> Tensor:
-    """The summed loss, with dropout if there are seeds. `compute_loss` gets so many `inputs`.
+def _forward(model: SteppedModel, num_inputs: int, batch: Batch, seeds: PassSeeds | None) -> Tensor:
+    """The summed loss, with dropout if there are seeds. The user's batch had `num_inputs`.
 
     Attention is compiled only inside this pass. So translating with the same model needs no
     program for each length, and its exports hold no XLA.
     """
     with forward_pass(seeds=seeds, compile_attention=model.xla == "attention"):
         training, tokens = seeds is not None, tf.reduce_sum(batch.weights)
-        logits = model(batch.inputs[:inputs], training=training)
+        logits = model(batch.inputs[:num_inputs], training=training)
         # A share of nothing but padding counts for nothing, but a mean over it must not be NaN.
-        mean = keras_internals.loss_of(
+        any_real_id = int(model.id_limits.pad_id == 0)
+        mean = keras_internals.loss_of(  # It calls `Trainer.compute_loss`, or a subclass's.
             model,
-            x=batch.inputs[:inputs],
-            y=tf.where(tokens > 0, batch.target_ids, int(model.id_limits.pad_id == 0)),
+            x=batch.inputs[:num_inputs],
+            y=tf.where(tokens > 0, batch.target_ids, any_real_id),
             y_pred=logits,
             sample_weight=tf.where(tokens > 0, batch.weights, 1.0),
             training=training,
@@ -128,7 +130,7 @@ def _forward(model: Model, inputs: int, batch: Batch, seeds: PassSeeds | None) -
 
 
 def _sums_of_replica(
-    model: Model, training: bool, data: Any, replica_id: Tensor
+    model: SteppedModel, training: bool, data: Any, replica_id: Tensor
 ) -> tuple[Sums, Tensor]:
     """The gradients of the summed loss followed by the `Totals`, and the loss per token."""
     batch = _batch(model, data)
@@ -167,7 +169,7 @@ def _sums_of_replica(
     return [_packed(sums)] if _packs(model) else sums, tf.math.divide_no_nan(loss, tokens)
 
 
-def _batch(model: Model, data: Any) -> Batch:
+def _batch(model: SteppedModel, data: Any) -> Batch:
     inputs, target_ids, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     if target_ids is None:
         raise ValueError("A batch is ((source_ids, decoder_input_ids), target_ids).")
@@ -225,7 +227,7 @@ def _accumulate(
     return sums, count
 
 
-def _all_reduce(model: Model, training: bool, sums: Sums) -> Sums:
+def _all_reduce(model: SteppedModel, training: bool, sums: Sums) -> Sums:
     strategy = tf.distribute.get_strategy()
     # TensorFlow numbers each new strategy's all-reduces from the start, and fails if one has
     # another shape than an earlier one of that number. So `evaluate` sums on the host.
@@ -234,7 +236,7 @@ def _all_reduce(model: Model, training: bool, sums: Sums) -> Sums:
     return strategy.extended.batch_reduce_to("SUM", [(one, model.totals.variable) for one in sums])
 
 
-def _packs(model: Model) -> bool:
+def _packs(model: SteppedModel) -> bool:
     """Whether the sums travel as one vector. A TPU joins its all-reduces by itself."""
     strategy = model.distribute_strategy
     return strategy.num_replicas_in_sync > 1 and devices.kind(strategy) != "TPU"
@@ -252,7 +254,7 @@ def _unpacked(vector: Tensor, shapes: Sequence[Any]) -> Sums:
 # Update
 
 
-def _update(model: Model, training: bool, sums: Sums) -> None:
+def _update(model: SteppedModel, training: bool, sums: Sums) -> None:
     """Runs once on each device, where a mirrored variable stands for that device's copy."""
     variables = model.trainable_variables if training else []
     if _packs(model):
@@ -273,7 +275,7 @@ def _update(model: Model, training: bool, sums: Sums) -> None:
     model.totals.variable.assign_add(totals.vector())
 
 
-def _without_overflow(model: Model, totals: Totals) -> Totals:
+def _without_overflow(model: SteppedModel, totals: Totals) -> Totals:
     """Leaves out the loss of an update that float16 skips, so that the means stay finite."""
     if not optimizers.scales_loss(model.optimizer):
         return totals

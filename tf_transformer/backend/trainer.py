@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 StepFunction = Callable[[Any], dict[str, Any]]  # From an iterator to Keras' logs.
 
 
-class Trainer(step.Model):
+class Trainer(step.SteppedModel):
     """A model from ids to logits, whose subclass gives it `id_limits` and `with_segments`."""
 
     train_function: StepFunction | None

@@ -1,4 +1,7 @@
-"""Which pairs make up each update. It depends on the seed, and not on the devices."""
+"""Which pairs make up each update. It depends on the seed, and not on the devices.
+
+An update is the batch of one optimiser step. A kind is a (source length, target length).
+"""
 
 import functools
 import math

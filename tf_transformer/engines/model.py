@@ -16,8 +16,8 @@ from tf_transformer.config import DecodingConfig
 from tf_transformer.decoding import alignment
 from tf_transformer.decoding.beam_search import NEVER
 from tf_transformer.decoding.calibration import calibrated
-from tf_transformer.decoding.compiling import Found, Searcher, choose_xla, padded_length
 from tf_transformer.decoding.search import log_probabilities
+from tf_transformer.decoding.searcher import Found, Searcher, choose_xla, padded_length
 from tf_transformer.engines.batches import BATCH_SIZE, most_rows
 from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis
 from tf_transformer.errors import UserError

@@ -50,6 +50,7 @@ def train(given: Plan, stopwatch: Stopwatch) -> dict[str, Any] | None:
         devices.warn_of_new_gpus()
         text = read_text(given, cluster.on_chief(lambda: size_held_out(given, kind == "CPU")))
         plan = with_added_characters(given, text, cluster)
+        # This learns the vocabulary, or loads the run's.
         description = agree_on_description(plan, text, cluster)
         updates = _updates(plan, text, description.vocabulary)
         checkpoint = cluster.from_chief(run.checkpoints.newest)
@@ -187,6 +188,7 @@ def _fit(updates: Updates, supervisor: Supervisor) -> None:
     dataset = on_devices(updates, supervisor.config.seed, state.step, model.distribute_strategy)
     showing = supervisor.chief.reporter.showing() if is_chief else contextlib.nullcontext()
     with supervisor.catching_signals(), showing:
+        # The step is `take` in backend/step.py. The supervisor ends this one endless epoch.
         model.fit(dataset, steps_per_epoch=2**62, callbacks=[supervisor], verbose=0)
         supervisor.wait()
     if received := supervisor.signal or supervisor.received:

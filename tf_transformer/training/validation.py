@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tf_transformer.decoding.compiling import CannotCompile
+from tf_transformer.decoding.searcher import CannotCompile
 from tf_transformer.engines import bare
 from tf_transformer.engines.engine import Engine
 from tf_transformer.engines.model import ModelEngine

@@ -12,9 +12,8 @@ from small_models import RELATIVE, ROTARY, SMALL, pad, randomize, sentences, sma
 import tf_transformer as tft
 from tf_transformer import engines
 from tf_transformer.config import DecodingConfig
-from tf_transformer.decoding import compiling
 from tf_transformer.decoding.beam_search import NEVER
-from tf_transformer.decoding.compiling import Searcher
+from tf_transformer.decoding.searcher import Searcher, choose_xla
 from tf_transformer.engines import bare
 from tf_transformer.engines.ensemble import Ensemble
 from tf_transformer.engines.model import ModelEngine
@@ -133,7 +132,7 @@ def test_a_compiled_search_runs_no_more_rows_than_the_batch_size():
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [kind])
-    monkeypatch.setattr(compiling, "_STEPS_THAT_REPAY_COMPILING", 100)
+    monkeypatch.setattr("tf_transformer.decoding.searcher._STEPS_THAT_REPAY_COMPILING", 100)
 
 
 @pytest.mark.slow
@@ -152,11 +151,11 @@ def test_a_gpu_compiles_once_that_pays(as_on_a_gpu):
 def test_auto_never_compiles_on_a_cpu_or_for_seeded_sampling(monkeypatch):
     seeded = DecodingConfig(top_k=2, seed=1)
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
-    assert compiling.choose_xla("auto", DecodingConfig()) == "off"
-    assert compiling.choose_xla("on", seeded) == "on"
+    assert choose_xla("auto", DecodingConfig()) == "off"
+    assert choose_xla("on", seeded) == "on"
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [kind])
-    assert compiling.choose_xla("auto", seeded) == "off"
-    assert compiling.choose_xla("auto", seeded.replace(seed=None)) == "auto"
+    assert choose_xla("auto", seeded) == "off"
+    assert choose_xla("auto", seeded.replace(seed=None)) == "auto"
 
 
 @pytest.mark.slow

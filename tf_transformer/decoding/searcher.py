@@ -1,6 +1,6 @@
-"""When a search is compiled by XLA, and for which shapes.
+"""Runs a Keras model's search: usually as one graph for all shapes, and else compiled by XLA.
 
-XLA makes a program for each shape, which takes seconds. So batches are padded to a few shapes.
+XLA makes a program for each shape, which takes seconds. So its batches are padded to a few shapes.
 """
 
 import collections
@@ -125,7 +125,7 @@ class Searcher:
             found = self._compiled(batch, shape, beam, *options)
             if not found and beam != self._beam_size:
                 found = self.any_beam(tf.constant(batch), *options, tf.constant(beam))
-            hypotheses, caps = found or self.graph(tf.constant(batch), *options)
+            hypotheses, caps = found or self.graph(tf.constant(batch), *options)  # The usual case.
             fields = [field.numpy()[:, :n_best].copy() for field in hypotheses]
             yield list(map(Found, *fields, caps.numpy()[: len(batch)]))
 
