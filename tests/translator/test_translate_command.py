@@ -66,6 +66,13 @@ def test_no_encoding_is_guessed(engine, capsys, text, encoding):
     assert not Path("out.txt").exists()
 
 
+@pytest.mark.parametrize("last", [b"caf\xe9", b"a" * (LINE_LIMIT + 1)], ids=["byte", "length"])
+def test_a_late_bad_line_is_refused_before_any_is_translated(engine, capsys, last):
+    Path("in.txt").write_bytes(b"A dog.\n" * 300 + last)
+    assert translate("--output=out.txt", "--batch_size=2") == 1
+    assert "in.txt, line 301" in capsys.readouterr().err and not engine.seen
+
+
 def test_only_given_flags_replace_the_engines_settings(engine):
     engine.decoding = DecodingConfig(beam_size=8, length_penalty=1.0)
     assert translate("--n_best=6", "--nosplit_sentences") == 0
@@ -168,11 +175,17 @@ def test_mistakes_get_one_message_and_harm_no_file(engine, capsys, flags, messag
 
 
 def test_a_failure_half_way_leaves_the_earlier_output(engine, capsys):
-    Path("in.txt").write_text("A dog.\n" * 100 + "a" * (LINE_LIMIT + 1))
+    def fail_on_the_cat(text):
+        if "cat" in text:
+            raise UserError("The engine failed.")
+        return text
+
+    engine.function = fail_on_the_cat
+    Path("in.txt").write_text("A dog.\n" * 100 + "A cat.\n")
     Path("out.txt").write_text("earlier")
     assert translate("--output=out.txt", "--batch_size=1") == 1
-    assert engine.seen
-    assert "in.txt, line 101: longer than the limit" in capsys.readouterr().err
+    assert "A dog." in engine.seen
+    assert "The engine failed." in capsys.readouterr().err
     assert Path("out.txt").read_text() == "earlier"
     assert sorted(path.name for path in Path().iterdir()) == ["in.txt", "out.txt"]
 

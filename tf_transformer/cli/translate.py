@@ -126,12 +126,10 @@ def run(flags: Flags) -> None:
         streams.check_is_not_input(flags.output, inputs | {"--glossary": flags.glossary})
         write = stack.enter_context(streams.open_output(flags.output))
         from_files = all(map(streams.is_file, inputs.values()))
-        total = None
-        if from_files and streams.can_show_progress(flags.output):
-            total = _count_lines(inputs["--input"], flags.encoding)
+        # A file that is not text is refused before any work is spent on it.
+        counts = [_count_lines(one, flags.encoding) for one in inputs.values() if from_files]
+        total = counts[0] if counts and streams.can_show_progress(flags.output) else None
         rows = _rows(inputs, flags.encoding)
-        if from_files:  # A file that is not text is refused before the wait for the model.
-            rows = itertools.chain(list(itertools.islice(rows, 1)), rows)
 
         job = _job(load_engine(flags), options, flags)
         if inputs["--input"].isatty():
