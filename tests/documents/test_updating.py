@@ -144,6 +144,36 @@ def test_xliff_translations_follow_units_that_are_renumbered_or_regrouped():
     assert not backups()
 
 
+def test_a_moved_source_with_several_translations_is_warned_of(capsys):
+    earlier = xliff(*(unit(n, "Open", f"<target>{text}</target>") for n, text in enumerate("AB")))
+    text = updated(".xlf", xliff(unit(5, "Open"), unit(6, "Open")), earlier)
+    assert [one.text for one in etree.fromstring(text).iter("target")] == ["A", "B"]
+    assert "unit 5: it has moved" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flags", ["#, fuzzy\n", "#, fuzzy, c-format\n", "#, c-format, fuzzy\n"])
+def test_a_translation_in_the_input_replaces_a_draft_in_po(capsys, flags):
+    source = po(entry("Open", "Öffnen"), entry("Shut", "Zu"))
+    earlier = po(entry("Open", "OPEN", flags), entry("Shut", "Schließen"))
+    comments = "#, c-format\n" * ("c-format" in flags)
+    expected = po(entry("Open", "Öffnen", comments), entry("Shut", "Schließen"))
+    assert updated(".po", source, earlier) == expected and backups() == [earlier]
+    assert "'Shut': the input has another translation" in capsys.readouterr().err
+
+
+def test_a_translation_in_the_input_replaces_a_draft_in_xliff(capsys):
+    done = '<target state="final">{}</target>'.format
+    source = xliff(unit(1, "Open", done("Öffnen")), unit(2, "Shut", done("Zu")))
+    earlier = xliff(unit(1, "Open", draft("OPEN")), unit(2, "Shut", done("Schließen")))
+    expected = xliff(unit(1, "Open", done("Öffnen")), unit(2, "Shut", done("Schließen")))
+    assert updated(".xlf", source, earlier) == expected and backups() == [earlier]
+    assert "unit 2: the input has another translation" in capsys.readouterr().err
+    file = '<xliff version="2.0" srcLang="en"><file id="f"><unit id="u">{}</unit></file></xliff>'
+    segment = "<segment {}><source>One.</source><target>{}</target></segment>".format
+    earlier = file.format(segment('state="translated" subState="mt:needs-review"', "ONE."))
+    assert "Eins." in updated(".xlf", file.format(segment('state="final"', "Eins.")), earlier)
+
+
 def test_xliff_2_keeps_the_segments_that_have_not_changed():
     file = '<xliff version="2.0" srcLang="en"><file id="f"><unit id="u">{}</unit></file></xliff>'
     same = '<segment state="final"><source>One.</source><target>Eins.</target></segment>'
@@ -174,6 +204,10 @@ def test_json_lists_are_matched_by_id_or_else_by_place_with_a_warning(capsys):
     source = '[{"id": "a", "message": "One"}, {"id": "b", "message": "Two"}]'
     text = updated(".json", source, '[{"id": "b", "message": "Zwei"}]', "--strict")
     assert [one["message"] for one in json.loads(text)] == ["ONE", "Zwei"]
+    text = updated(
+        ".json", '[{"id": 3, "t": "New"}, {"id": 1, "t": "Up"}]', '[{"id": 1, "t": "Auf"}]'
+    )
+    assert json.loads(text) == [{"id": 3, "t": "NEW"}, {"id": 1, "t": "Auf"}]
     assert updated(".json", '[{"id": "Top", "a": "Up"}]', "") == '[{"id": "Top", "a": "UP"}]'
     text = updated(".json", '{"a": ["One", "Two"]}', '{"a": ["Eins"]}')
     assert text == '{"a": ["Eins", "TWO"]}'

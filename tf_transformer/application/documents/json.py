@@ -44,7 +44,9 @@ class _Value:
         return json.loads(self.start) if self.start[0] == '"' else ""
 
     def get(self, key: str) -> str | None:
-        return next((member.text for member in self.members if member.key == key), None)
+        """A member's string, or its number as it was written."""
+        found = (member for member in self.members if member.key == key)
+        return next((one.text or one.start * one.start[-1].isdigit() for one in found), None)
 
     def has(self, keys: set[str]) -> bool:
         return any(member.key in keys for member in self.members)

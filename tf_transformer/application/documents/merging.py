@@ -7,6 +7,8 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
+TWO_TRANSLATIONS = "the input has another translation than the output, and the output's is kept."
+
 
 def merged(
     old: Iterable[Item],

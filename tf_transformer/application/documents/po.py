@@ -12,7 +12,7 @@ import re
 import babel
 from babel.messages import plurals
 
-from tf_transformer.application.documents.merging import merged
+from tf_transformer.application.documents.merging import TWO_TRANSLATIONS, merged
 from tf_transformer.application.documents.pieces import message
 from tf_transformer.application.documents.prose import is_prose
 from tf_transformer.application.documents.rewriting import Outcome, Rewriter
@@ -72,6 +72,10 @@ class _Entry:
     @property
     def translation(self) -> str:
         return "".join(self[keyword] for keyword in self.fields if keyword.startswith("msgstr"))
+
+    @property
+    def is_fuzzy(self) -> bool:
+        return bool(re.search(r"(?m)^#,.*\bfuzzy\b", self.comments))
 
     @property
     def is_obsolete(self) -> bool:
@@ -142,11 +146,17 @@ def _combined(old: _Entry, new: _Entry, rewriter: Rewriter) -> _Entry:
     if old.is_obsolete:
         old.comments = re.sub(r"(?m)^#~\|", "#|", old.comments)
         old.fields = {key: re.sub(r"(?m)^#~ ?", "", its) for key, its in old.fields.items()}
-    if old["msgid_plural"] != new["msgid_plural"] or (new.translation and not old.translation):
+    is_reviewed = bool(new.translation and not new.is_fuzzy and new.key != ("", ""))
+    is_better = (new.translation and not old.translation) or (is_reviewed and old.is_fuzzy)
+    if old["msgid_plural"] != new["msgid_plural"] or is_better:
         rewriter.outcomes[Outcome.REPLACED] += [old.name] * bool(old.translation)
         old.fields = new.fields
-        if re.search(r"(?m)^#,.*\bfuzzy\b", new.comments):
+        if new.is_fuzzy:
             old.comments = _marked_fuzzy(old.comments)
+        elif is_reviewed:
+            old.comments = re.sub(r"(?m)^#, *fuzzy\n|(^#.*?), *fuzzy\b", r"\1", old.comments)
+    elif is_reviewed and new.translation != old.translation:
+        rewriter.warn(old.name, TWO_TRANSLATIONS)
     return old
 
 

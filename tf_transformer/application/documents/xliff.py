@@ -3,6 +3,7 @@
 The parser is expat, because it tells where each tag is. lxml would write the file anew.
 """
 
+import collections
 import dataclasses
 import itertools
 import re
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator
 from xml.parsers import expat
 
 from tf_transformer.application.documents import tags
-from tf_transformer.application.documents.merging import merged
+from tf_transformer.application.documents.merging import TWO_TRANSLATIONS, merged
 from tf_transformer.application.documents.pieces import Kind, Piece, message, words
 from tf_transformer.application.documents.prose import is_prose
 from tf_transformer.application.documents.rewriting import Outcome, Rewriter
@@ -83,7 +84,7 @@ def rewrite(source: str, rewriter: Rewriter) -> str:
             rewriter.refuse(1, "the output has another version of XLIFF, so it needs --overwrite")
         lacking = new.attributes.keys() - root.attributes.keys()
         root.set({key: new.attributes[key] for key in sorted(lacking) if key.startswith("xmlns:")})
-        _follow_moves(root, new)
+        _follow_moves(root, new, rewriter)
         _combined(root, new, rewriter)
     for segment, said in _segments(root, {}):
         _fill(segment, said, drafts, rewriter)
@@ -109,13 +110,20 @@ def _read(source: str, rewriter: Rewriter) -> tuple[_Node, _Node]:
     return document, root
 
 
-def _follow_moves(old: _Node, new: _Node) -> None:
+def _follow_moves(old: _Node, new: _Node, rewriter: Rewriter) -> None:
     """Tools renumber and regroup units. One whose source is elsewhere now is moved there."""
     olds, news = dict(_units(old, ())), dict(_units(new, ()))
-    spare = {key[-1]: found for key, found in olds.items() if key not in news}
+    spare: dict[str, collections.deque] = collections.defaultdict(collections.deque)
+    targets = collections.defaultdict(set)
+    for key, found in olds.items():
+        spare[key[-1]] += [found] * (key not in news)
+        targets[key[-1]].add(found[1].said_in("target"))
     for key, (_, unit) in news.items():
-        if key not in olds and key[-1] in spare and (name := unit.attributes.get("id")):
-            siblings, moved = spare.pop(key[-1])
+        if key not in olds and spare[key[-1]] and (name := unit.attributes.get("id")):
+            if len(targets[key[-1]] - {""}) > 1:
+                doubt = "it has moved, and its source has several translations. Check each of them."
+                rewriter.warn(f"unit {name}", doubt)
+            siblings, moved = spare[key[-1]].popleft()
             unit.start, unit.children = moved.start, moved.children
             unit.set({"id": name})
             del siblings[(index := siblings.index(moved))]
@@ -146,16 +154,27 @@ def _combined(old: _Node, new: _Node, rewriter: Rewriter) -> _Node:
         _merge(old, new, lambda one, other: _combined(one, other, rewriter))
     if old.name not in _UNITS:
         return old
-    if old.said_in("source") == new.said_in("source"):
+    place, ours, theirs = f"unit {old.attributes.get('id')}", *map(_reviewed, (old, new))
+    if old.said_in("source") == new.said_in("source") and (ours or not theirs):
+        if theirs and theirs != ours:
+            rewriter.warn(place, TWO_TRANSLATIONS)
         if old.said_in("target") or not new.said_in("target"):
             return old
-    elif old.said_in("target"):
-        rewriter.outcomes[Outcome.REPLACED].append(f"unit {old.attributes.get('id')}")
+    if old.said_in("target"):
+        rewriter.outcomes[Outcome.REPLACED].append(place)
     # The notes still hold, and so do the segments that have not changed.
     keys = set(map(_key, new.children))
     old.children = [one for one in old.children if _key(one) in keys or one.name[:4] == "note"]
-    _merge(new, old, lambda one, other: other if _holds(other) else one)
+    _merge(new, old, lambda one, other: other if _holds(other) and not _reviewed(one) else one)
     return new
+
+
+def _reviewed(node: _Node) -> str:
+    """The text of the targets, unless one is marked as untranslated or as a machine's."""
+    marked = [node, *node.all("segment"), *node.all("target")]
+    states = {one.attributes.get(name) for one in marked for name in ("state", "subState")}
+    is_draft = states & {*_UNTRANSLATED, _REVIEW_1["state"], _REVIEW_2["subState"]}
+    return "" if is_draft else node.said_in("target")
 
 
 def _holds(node: _Node) -> bool:
