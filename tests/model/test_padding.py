@@ -46,6 +46,12 @@ def test_logits_are_the_same(changes):
         assert_allclose(found[name], found["right"], atol=2e-5, err_msg=name)
 
 
+def test_the_encoder_takes_ragged_rows():
+    model = small_model()
+    ragged, padded = (batches(model.config)[name][0][0] for name in ("ragged", "right"))
+    assert_allclose(model.encoder_states(ragged), model.encoder_states(padded), atol=1e-6)
+
+
 def test_lengths_that_make_a_triangle_are_not_taken_for_a_causal_mask():
     model, ids = small_model(), 5 * np.tri(4, dtype="int32")
     assert_allclose(model((ids, ids))[:1], model((ids[:1], ids[:1])), atol=1e-5)

@@ -37,6 +37,8 @@ def test_a_quantised_model_is_close_and_reloads(mode, tolerance, vocabulary, tmp
     assert_allclose(keras.saving.load_model(tmp_path / "model.keras")(INPUTS), logits)
     tft.Translator(model, vocabulary).save(tmp_path / "model")
     assert_allclose(tft.Transformer.load(tmp_path / "model")(INPUTS), logits)
+    [[found]] = tft.Translator.load(tmp_path / "model").hypotheses(["A dog."], extra_length=2)
+    assert np.isfinite(found.score)
 
 
 @pytest.mark.slow

@@ -164,6 +164,7 @@ def _matrices_cast_once(model: Transformer) -> contextlib.AbstractContextManager
     scope = keras.StatelessScope()
     for member in getattr(model, "models", [model]):  # An ensemble has several.
         denses = [one for one in layers_in(member) if isinstance(one, keras.layers.Dense)]
+        denses = [one for one in denses if one.quantization_mode != "int4"]  # Those are packed.
         for layer in (member.embedding, *denses):
             for weight in layer.weights:
                 if weight.ndim == 2 and weight.dtype != layer.compute_dtype:

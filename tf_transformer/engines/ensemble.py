@@ -26,6 +26,10 @@ class Ensemble:
             num_decoder_layers=sum(config.num_decoder_layers for config in configs),
         )
 
+    @property
+    def weights(self) -> list[Any]:
+        return [weight for model in self.models for weight in model.weights]
+
     def __call__(self, inputs: Any) -> tf.Tensor:
         return _log_of_mean([model(inputs) for model in self.models])
 
@@ -36,10 +40,18 @@ class Ensemble:
         return [model.empty_cache(batch_size) for model in self.models]
 
     def decode(
-        self, ids: tf.Tensor, positions: tf.Tensor, mask: tf.Tensor, memory: Any, cache: Any
+        self,
+        ids: tf.Tensor,
+        positions: tf.Tensor,
+        mask: tf.Tensor,
+        memory: Any,
+        cache: Any,
+        **options: Any,
     ) -> tuple[tf.Tensor, list[Any]]:
         parts = zip(self.models, memory, cache or [None] * len(memory), strict=True)
-        steps = [model.decode(ids, positions, mask, *its_own) for model, *its_own in parts]
+        steps = [
+            model.decode(ids, positions, mask, *its_own, **options) for model, *its_own in parts
+        ]
         return _log_of_mean([logits for logits, _ in steps]), [new for _, new in steps]
 
 

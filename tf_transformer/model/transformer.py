@@ -8,7 +8,7 @@ from keras import ops
 
 from tf_transformer import files
 from tf_transformer.backend import Tensor
-from tf_transformer.backend.batches import IdLimits, find_start, ragged_like
+from tf_transformer.backend.batches import IdLimits, filled, find_start, ragged_like
 from tf_transformer.config import TransformerConfig
 from tf_transformer.layers import DecoderLayer, EncoderLayer, KeyValue, PositionalEmbedding
 from tf_transformer.layers.basic import NORMS
@@ -150,6 +150,7 @@ class Transformer(KerasModel):
         self, source_ids: Tensor, segments: Tensor | None = None, training: bool | None = None
     ) -> Tensor:
         """The encoder's output, [batch, source_length, d_model], with Keras' mask of its tokens."""
+        source_ids = filled(source_ids, self.config.pad_id)
         is_token = self._is_token(source_ids) if segments is None else ops.greater(segments, 0)
         mask = is_token if segments is None else Segments(segments, segments)
         positions = positions_in(is_token if segments is None else segments)
