@@ -61,6 +61,7 @@ def test_a_tagged_sentence_is_searched_once_and_without_its_tags():
         ("The dog sees H<sub>2</sub>O.", "H2O sieht der Hund.", "H<sub>2</sub>O sieht der Hund."),
         ("<i>W</i>inter runs.", "Es rennt Winter.", "Es rennt <i>W</i>inter."),
         ("The dog 🐕 runs.", "Es rennt der Hund da.", "Es rennt der Hund 🐕 da."),
+        ("Dog <i><br/>runs</i> and.", "Hund rennt und.", "Hund <i><br/>rennt</i> und."),
         ("Dog <Enter> runs.", "Hund rennt <Enter>.", "Hund rennt <Enter>."),
     ],
 )

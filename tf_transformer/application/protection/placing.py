@@ -4,6 +4,7 @@ The model's attention says which source words each of the translation's words co
 tags goes around the words that come from inside it, and a lone mark after those from before it.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping
@@ -14,7 +15,7 @@ import regex
 from tf_transformer.application.protection.asking import Align, Asking, Fault
 from tf_transformer.application.protection.finding import OWN_MARKS
 from tf_transformer.application.protection.reading import CLEAR, WORDS, Reading
-from tf_transformer.application.protection.sentence import MARK, Sentence
+from tf_transformer.application.protection.sentence import LETTER, MARK, Sentence
 from tf_transformer.application.protection.spans import Syntax, Tag
 from tf_transformer.text.scripts import SPACED_LETTER, UNSPACED
 from tf_transformer.text.sentences import ASIDE, CLOSE, OPEN, WORD
@@ -41,7 +42,7 @@ def complete(sentence: Sentence, reading: Reading) -> Asking[tuple[str, list[Fau
         kept = {ord(m): s.source for m, s in sentence.meanings.items() if shown[m] == s.source}
         return sentence.body.translate(kept), reading.faults
     syntax = [mark for mark in MARK.findall(sentence.body) if isinstance(spans[mark], Syntax)]
-    guessed = set()
+    guessed: set[str] = set()
     if any(mark not in text for mark in syntax):
         text, guessed = _with_copied_words(sentence, shown, text)
         shares, is_guess = yield from _origins(sentence, shown, text)
@@ -50,9 +51,8 @@ def complete(sentence: Sentence, reading: Reading) -> Asking[tuple[str, list[Fau
             text = _inserted(sentence, mark, text, shares, earliest)
             earliest = text.index(mark) + 1
             guessed |= {mark} if is_guess else set()
-        # A pair that goes on in another sentence has to reach the edge, so it chooses first.
         openers = [mark for mark in syntax if mark in sentence.closers and mark not in text]
-        for mark in sorted(openers, key=lambda mark: not any(_edges(sentence, mark))):
+        for mark in sorted(openers, key=functools.partial(_turn, sentence, text, shares)):
             text, is_weak = _enclosed(sentence, mark, text, shares)
             if is_weak or (is_guess and MARK.sub("", sentence.inside(mark)).strip()):
                 guessed |= {mark, sentence.closers[mark]}
@@ -112,7 +112,8 @@ def _with_copied_words(
         if paired & {*word.strip("".join(paired))} and not (tags := paired & {*word}) & {*text}:
             word = word.translate({ord(mark): shown[mark] for mark in sentence.meanings})
             plain = regex.escape("".join(one for one in word if one not in tags))
-            if all((one in tags) == (other in tags) for one, other in sentence.closers.items()):
+            is_closed = all((one in tags) == (its in tags) for one, its in sentence.closers.items())
+            if is_closed and all(sentence.spans[mark].text for mark in tags):
                 text = regex.sub(rf"(?<!\w){plain}(?!\w)", word, text, 1)
             unplaced |= tags - {*text}
     return text, unplaced
@@ -136,7 +137,7 @@ def _inserted(sentence: Sentence, mark: str, text: str, shares: Shares, earliest
     place = max(places, key=worth, default=len(text))
     left, right = text[:place], text[place:]
     is_word = sentence.spans[mark].role == WORD
-    if left.strip() and (is_word or before[-1:].isspace()):
+    if left.strip() and (is_word or before.rstrip("".join(sentence.closers))[-1:].isspace()):
         left += " "
     if after[:1].isalnum() and not is_word:  # It stands for a space, as "&nbsp;" does.
         right = right.lstrip(" ")
@@ -161,6 +162,8 @@ def _enclosed(sentence: Sentence, opener: str, text: str, shares: Shares) -> tup
     gains = shares(text, sentence.body.index(opener), sentence.body.index(closer)) - _BELONGS
     best, left, right = -math.inf, *(end if to_end else start,) * 2
     inner, worth, first, depth = MARK.sub("x", sentence.inside(opener)), -math.inf, start, 0
+    # A time stamp or an image goes along with the words beside it, but does not stand for them.
+    needs_a_word, is_whole = bool(LETTER.search(sentence.inside(opener))), False
     words = [
         (w, gain)
         for w, gain in zip(WORDS.finditer(text), gains, strict=True)
@@ -173,16 +176,25 @@ def _enclosed(sentence: Sentence, opener: str, text: str, shares: Shares) -> tup
             worth = -math.inf
             continue
         if worth < 0 and not (from_start and index):
-            worth, first = 0.0, word.start()
-        worth += gain
-        if worth > best and not (to_end and index + 1 < len(words)):
-            best, left, right = worth, first, word.end()
+            worth, first, is_whole = 0.0, word.start(), not needs_a_word
+        worth += gain / 100 if role == ASIDE and needs_a_word else gain
+        is_whole |= role == WORD
+        if worth - (not is_whole) > best and not (to_end and index + 1 < len(words)):
+            best, left, right = worth - (not is_whole), first, word.end()
     if left < right:  # It encloses as much punctuation as it does in the source.
         left -= min(_punctuation(inner), _punctuation(text[start:left][::-1]))
         right += min(_punctuation(inner[::-1]), _punctuation(text[right:end]))
     left, right = start if from_start else left, end if to_end else right
     is_weak = bool(inner.strip()) and best < _TOO_LITTLE - _BELONGS
     return text[:left] + opener + text[left:right] + closer + text[right:], is_weak
+
+
+def _turn(sentence: Sentence, text: str, shares: Shares, opener: str) -> tuple[bool, int, bool]:
+    """Pairs that have to reach an edge choose first, then outer ones. Unsure ones choose last."""
+    depth = sum(opener in sentence.inside(mark) for mark in sentence.closers)
+    own = shares(text, *map(sentence.body.index, (opener, sentence.closers[opener])))
+    own = own[[not MARK.match(word) for word in WORDS.findall(text)]]
+    return not any(_edges(sentence, opener)), depth, bool(own.max(initial=0) < _BELONGS)
 
 
 def _edges(sentence: Sentence, opener: str) -> tuple[bool, bool]:

@@ -141,6 +141,8 @@ def _ask(
         return found
     before = yield from _ask(sentence, source[:cut].strip(), whole_beam, familiar)
     after = yield from _ask(sentence, source[cut:].strip(), whole_beam, familiar)
+    if before[0].text == after[0].text:  # It says that whatever it is asked.
+        return found
     joined = [coverage.joined(*halves) for halves in zip(before, after, strict=False)]
     return joined if coverage.restores(joined[0], found[0]) else found
 
