@@ -209,6 +209,15 @@ def test_a_word_that_only_resembles_a_term_is_left_alone(line, first, handed, is
     assert [warning in one for one in best.warnings] == [True] * bool(warning)
 
 
+def test_a_name_that_resembles_a_term_survives_a_retry_for_a_placeholder():
+    def model(source):
+        return source.replace("Open", "Öffne").replace("%s ", "")
+
+    best = translated("Open %s in Teams", model, glossary={"team": "Mannschaft"}, beam_size=1)
+    assert best.text == "Öffne %s in Teams"
+    assert ["Mannschaft" in one for one in best.warnings] == [True]
+
+
 def test_a_term_gets_no_english_ending():
     def model(source):
         return (re.search("ファイル\\w*", source) or ["書類"])[0] + "を削除します。"

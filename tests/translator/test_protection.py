@@ -246,6 +246,12 @@ def test_what_is_no_glossary_is_refused(glossary):
         translated("A dog.", glossary=glossary)
 
 
+def test_a_glossary_that_is_not_utf_8_is_refused_with_a_cure_that_works(tmp_path):
+    (tmp_path / "terms.csv").write_text("en,de\ndog,Köter\n", "cp1252")
+    with pytest.raises(UserError, match=r"^Save the glossary .*terms.csv as UTF-8"):
+        translated("A dog.", glossary=tmp_path / "terms.csv")
+
+
 SPANS = ["%s", "%(name)d", "{0}", "{name}", "{{x}}", "${y}", "$1", "`ls -l`", "&amp;", "<br/>"]
 SPANS += ["%,d", "&nbsp;", "<x1/>", "https://example.com/a", "😀"]
 PAIRS = [("<b>", "</b>"), ('<a href="/z">', "</a>"), ("<i>", "</i>"), ("[", "](to.md)")]

@@ -62,7 +62,13 @@ class Glossary:
             return cls(terms)
         from tf_transformer.corpus import Corpus
 
-        if not len(glossary := cls(Corpus.load(terms, *direction))):
+        try:
+            glossary = cls(Corpus.load(terms, *direction))
+        except UserError as error:
+            if "--encoding" not in str(error):  # That flag is for the text, not for its glossary.
+                raise
+            raise UserError(f"Save the glossary {terms} as UTF-8 (in Excel: CSV UTF-8).") from None
+        if not len(glossary):
             raise UserError(f"The glossary {terms} holds no term with its translation.")
         return glossary
 

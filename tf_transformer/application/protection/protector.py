@@ -80,7 +80,7 @@ def _best_answers(sentence: Sentence, model: Model) -> Asking[list[Reading]]:
             forms.give_up(top.broken if attempt == MOST_ATTEMPTS else set(shown))
         if forms.shown == shown:
             break
-    return [one for one in best if not one.broken & sentence.meanings.keys()]
+    return [one for one in best if not one.broken & sentence.meanings.keys()] or [first or top]
 
 
 class _Forms:

@@ -247,7 +247,10 @@ def _check_doubtful_terms(sentence: Sentence, reading: Reading, first: Reading) 
         )
         is_copy = copy and term.is_inflected and reading.shown[mark] == term.text
         is_no_noun = any(word.islower() for word in {term.text, *old - new})
-        if (term.may_be_name and term.source in first.text) or (is_copy and is_no_noun):
+        loses_a_name = (
+            term.may_be_name and term.source in first.text and term.source not in reading.text
+        )
+        if loses_a_name or (is_copy and is_no_noun):
             reading.broken.add(mark)
         elif is_copy and term.text.lower() != term.text.upper():
             reading.doubt([], "form", [term.text])

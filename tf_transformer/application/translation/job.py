@@ -164,7 +164,11 @@ class Job:
     def _translate(self, lines: Sequence[Line]) -> list[list[_Version]]:
         has_beam = self.decoding.beam_size > 1 and not self.decoding.samples
         model = protector.Model(self._familiar, has_beam, self._can_align)
-        work = functools.partial(protector.translate, model=model) if self._protect else _bare
+        work = (
+            functools.partial(protector.translate, model=model) if self._protect else _unprotected
+        )
+        # Each task is a generator that yields questions. `in_rounds` batches them, and `_search`
+        # and `_align` put them to the engine.
         tasks = [
             (line.direction.tag, work(segment.sentence))
             for line in lines
@@ -273,7 +277,7 @@ class Job:
                 _logger.warning("line %d: %s%s", self._lines_done, message, last)
 
 
-def _bare(sentence: Sentence) -> Asking[list[Output]]:
+def _unprotected(sentence: Sentence) -> Asking[list[Output]]:
     """The translations as the model writes them."""
     if not sentence.body:
         return [Output(sentence.head + sentence.tail)]
