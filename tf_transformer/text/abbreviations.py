@@ -1,6 +1,5 @@
 """Words after which a stop ends no sentence, for exports that split without `sentencex`."""
 
-import itertools
 import string
 
 from sacremoses.corpus import NonbreakingPrefixes
@@ -17,8 +16,8 @@ def abbreviations(language: str | None, vocabulary: Vocabulary) -> list[str]:
     listed = [word.split()[0] for code in codes for word in NonbreakingPrefixes().words(code)]
     pieces = [piece.removeprefix(SPACE) for piece in vocabulary.side_pieces()]
     short = [piece for piece in pieces if piece.isalpha() and len(piece) <= _LONGEST_ABBREVIATION]
-    short += map("".join, itertools.product(string.ascii_lowercase, repeat=2))  # Such as "Mt".
     words = {form for word in listed + short for form in (word, word.lower(), word.title())}
+    words |= {a + b for a in string.ascii_uppercase for b in string.ascii_lowercase}  # As "Mt".
     return sorted(
         word
         for word in words
