@@ -125,7 +125,8 @@ def _flattened(file: File, graph: Any, op: Any) -> list[Any]:
     count = int(np.prod(outer))
 
     def constant(*values: int) -> int:
-        return add_tensor(graph, ids, shape=[len(values)], buffer=file.add_buffer(np.int32(values)))
+        buffer = file.add_buffer(np.array(values, np.int32))
+        return add_tensor(graph, ids, shape=[len(values)], buffer=buffer)
 
     def computed(like: int, *shape: int) -> int:
         return add_tensor(graph, like, shape=shape, buffer=0)

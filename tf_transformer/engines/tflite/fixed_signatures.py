@@ -97,7 +97,7 @@ class _Choices:
             words = tf.where(source_ids != config.pad_id, source_ids, config.end_id)
             brought = tf.gather(shortlist.translations, tf.reshape(words, [-1]))
             # They come with repeats, of which only the last counts.
-            last = np.int32([*shortlist.always, config.end_id, config.end_id])
+            last = np.array([*shortlist.always, config.end_id, config.end_id], np.int32)
             self.pieces = pieces = tf.concat([tf.reshape(brought, [-1]), last], 0)
             places = np.arange(pieces.shape[0], dtype=np.int32)
             self.unused, self.end = places[-2:].tolist()

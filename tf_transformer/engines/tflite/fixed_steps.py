@@ -67,6 +67,9 @@ class SplitFile:
 class FixedSteps(Steps):
     """Uses the signatures of the smallest length that holds the sentence and its cache so far."""
 
+    _length: int
+    _decoder: InPlace
+
     def __init__(
         self, file: SplitFile, config: TransformerConfig, shortlist: Shortlist | None, threads: int
     ) -> None:

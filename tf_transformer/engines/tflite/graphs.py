@@ -72,7 +72,7 @@ class Graphs:
         takes = self.functions[step].structured_input_signature[1]
 
         def padded(ids: list[int]) -> np.ndarray:
-            return np.int32([ids + [config.pad_id] * (int(suffix[1:] or 0) - len(ids))])
+            return np.array([ids + [config.pad_id] * (int(suffix[1:] or 0) - len(ids))], np.int32)
 
         def run(name: str, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
             outputs = self.functions[name](**tf.nest.map_structure(tf.constant, inputs))
@@ -92,9 +92,9 @@ class Graphs:
             places = np.minimum(np.arange(start, start + n, dtype=np.int32), len(target) - 1)
             mask = np.hstack([np.tile(np.arange(slots) < start, (n, 1)), np.tri(n)])
             inputs = given | {
-                "ids": np.int32([config.start_id, *target])[None, places],
+                "ids": np.array([config.start_id, *target], np.int32)[None, places],
                 "positions": places,
-                "asked": np.int32(target)[places],
+                "asked": np.array(target, np.int32)[places],
                 "mask": mask[None].astype(takes["mask"].dtype.as_numpy_dtype),
                 "source_mask": given["source_ids"] != config.pad_id,
             }

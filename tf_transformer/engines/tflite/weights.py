@@ -76,7 +76,7 @@ def _in_4_bits(file: File, matrix: np.ndarray) -> dict[str, Any]:
         return np.clip(np.round(matrix / scales), -8, 7)
 
     widest = np.maximum(np.abs(matrix).max(1, keepdims=True), 1e-20) / 7
-    tried = np.float32([widest * share for share in np.linspace(0.4, 1, 13)])
+    tried = np.array([widest * share for share in np.linspace(0.4, 1, 13)], np.float32)
     errors = [np.square(rounded(one) * one - matrix).sum(1, keepdims=True) for one in tried]
     scales = np.take_along_axis(tried, np.argmin(errors, 0)[None], 0)[0]
     halves = rounded(scales).astype(np.int8).ravel() & 15

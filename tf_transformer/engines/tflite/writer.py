@@ -55,8 +55,9 @@ def write(
                 configure_converter(converter)
             file = editing.File(converter.convert())
         editing.flatten_look_ups(file)
-        is_measured = examples and quantize == "full_int8"
-        ranges = activations.measure(file.to_bytes(), examples()) if is_measured else {}
+        ranges = {}
+        if examples and quantize == "full_int8":
+            ranges = activations.measure(file.to_bytes(), examples())
     if quantize in _WEIGHT_BITS:
         weights.quantize(file, _WEIGHT_BITS[quantize])
     for index, its in ranges.items():
