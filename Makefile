@@ -50,12 +50,13 @@ test-published: install install-peers
 test-server-version: install
 	$(BIN)/python tests/formats/check_server_version.py $(SHIPPED) --venv=.venv-server
 
-# TATOEBA is a directory with train.tsv and test.tsv; NEWS is any corpus of longer sentences;
+# TATOEBA is a directory with train.tsv, dev.tsv and test.tsv; NEWS is any corpus of longer sentences;
 # NEWSTEST is SOURCE,TARGET of newstest2014; AGAINST is a revision whose SavedModel is timed too.
 AGAINST ?= b0fcf58
 bench: install install-peers .venv-opennmt/installed
 	$(BIN)/python benchmarks/training_speed.py $(NEWS:%=--base_data=%)
 	$(BIN)/python benchmarks/decoding_speed.py $(AGAINST:%=--against=%) $(NEWS:%=--base_data=%) $(NEWSTEST:%=--newstest=%) $(TATOEBA:%=--tatoeba=%)
+	$(if $(TATOEBA),$(BIN)/python benchmarks/tflite.py --model=$(SHIPPED) --data=$(TATOEBA)/test.tsv --calibration=$(TATOEBA)/dev.tsv --exports=runs/tflite)
 
 # Checks and times the product on one GPU, and prints a table for docs/performance.md.
 bench-gpu: install install-peers .venv-jax/installed
