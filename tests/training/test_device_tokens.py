@@ -103,30 +103,33 @@ def test_the_trial_halves_what_a_device_takes_until_it_fits(
 
 
 ONE_DEVICE_IS_FULL = """
-import sys
-import tf_transformer as tft
-import runs, tensorflow as tf
+import tf_transformer
+import pytest, tensorflow as tf
+from tf_transformer.training.cluster import Cluster
 
-tf.distribute.ReductionToOneDevice = lambda: None  # So the replicas use collectives, as GPUs do.
-with_segments = tft.Transformer.with_segments
+[cpu] = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+strategy = Cluster(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])).strategy  # With collectives.
 
-def needing_a_petabyte_on_the_first_replica(model, inputs):
+def step(size):
+    # The first replica fails late, when the other waits in the all-reduce. No op here has state,
+    # or the all-reduce would be ordered after it.
     replica = tf.distribute.get_replica_context()
-    if replica.num_replicas_in_sync > 1 and (model.device_tokens or 999) > 400:
-        is_first = tf.cast(replica.replica_id_in_sync_group == 0, tf.int64)
-        size = is_first * 2**48 + tf.cast(tf.reduce_max(inputs[0]), tf.int64)
-        zero = tf.cast(tf.reduce_min(tf.random.uniform([size])), inputs[0].dtype)
-        inputs = (inputs[0] + zero, *inputs[1:])
-    return with_segments(model, inputs)
+    is_first = tf.cast(replica.replica_id_in_sync_group == 0, tf.int64)
+    square = tf.fill([1 + 2000 * is_first] * 2, 1.0)
+    late = tf.cast(tf.reduce_max(square @ square) > 0, tf.int64)
+    x = tf.reduce_sum(tf.fill([1 + size * is_first * late], 1.0))
+    return replica.merge_call(lambda _, x: strategy.extended.batch_reduce_to("SUM", [(x, x)]), (x,))
 
-tft.Transformer.with_segments = needing_a_petabyte_on_the_first_replica
-sys.exit(runs.train(*sys.argv[1:]))
+def attempt(size):
+    return tf.function(lambda size: strategy.run(step, (size,)))(tf.constant(size, tf.int64))
+
+with pytest.raises(tf.errors.ResourceExhaustedError):
+    attempt(2**48)
+print(float(strategy.experimental_local_results(attempt(1)[0])[0]))
 """
 
 
-@pytest.mark.release
-def test_the_trial_goes_on_when_one_device_alone_runs_out_of_memory(tmp_path):
-    flags = "--cpu_replicas=2", "--trial", "--device_tokens=600", "--train_steps=3", "--noexport"
-    done = python(ONE_DEVICE_IS_FULL, tmp_path, *flags, "--steps_per_execution=2", "--log_steps=3")
-    assert "goes on with --device_tokens=300." in done.stderr
-    assert runs.checkpoint(tmp_path, 3)["optimizer/iteration"] == 3
+@pytest.mark.slow
+def test_a_step_can_be_tried_again_after_one_device_alone_ran_out_of_memory():
+    assert python(ONE_DEVICE_IS_FULL).stdout == "3.0\n"
