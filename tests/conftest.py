@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,9 @@ LONGEST = [
 
 # Traced graphs are millions of objects, which Python's collector would walk again and again.
 gc.set_threshold(200_000, 20, 100)
+
+# A shell ignores SIGINT in its background jobs, and the tests of Ctrl-C send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_configure(config):

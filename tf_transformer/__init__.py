@@ -53,11 +53,12 @@ runtime.choose_defaults()
 
 
 def __getattr__(name: str) -> Any:
-    if name == "layers":
-        return importlib.import_module(f"{__name__}.layers")
-    if name not in _HOMES:
+    if name != "layers" and name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with runtime.quiet_native_log():
+        module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+    globals()[name] = module if name == "layers" else getattr(module, name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
