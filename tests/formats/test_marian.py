@@ -139,7 +139,7 @@ def run(imported, tmp_path_factory):
         lines = (f">>de<< {en}\t{de[:-1]}¶\n" for en, de in pairs)
         (path / f"{name}.tsv").write_text("".join(lines), "utf-8")
     flags = [f"--init_from={imported}", f"--model_dir={path}/run", "--lora_rank=8", "--dropout=0"]
-    flags += [f"--data={path}/train.tsv", f"--eval_data={path}/valid.tsv", "--train_steps=40"]
+    flags += [f"--data={path}/train.tsv", f"--eval_data={path}/valid.tsv", "--train_steps=200"]
     assert main(["train", "--flagfile=finetune.flags", *flags, "--learning_rate=1e-2"]) == 0
     assert before == {file.name: file.read_bytes() for file in imported.iterdir()}
     return path / "run"
