@@ -133,6 +133,13 @@ class Engine(abc.ABC):
         return None
 
 
+def refuse_sampling(export: str, decoding: DecodingConfig) -> None:
+    if decoding.samples:
+        raise UserError(
+            f"{export} cannot sample; leave top_k and top_p out, or use the model directory."
+        )
+
+
 def count_threads(most: int | None = None) -> int:
     """As many as OMP_NUM_THREADS says, or else one for each core that this process may use."""
     chosen, cores = os.environ.get("OMP_NUM_THREADS", ""), runtime.cores()

@@ -12,7 +12,13 @@ import numpy as np
 
 from tf_transformer.config import DecodingConfig
 from tf_transformer.engines.ctranslate2.lanes import Lanes
-from tf_transformer.engines.engine import Attended, Engine, EngineConfig, Hypothesis
+from tf_transformer.engines.engine import (
+    Attended,
+    Engine,
+    EngineConfig,
+    Hypothesis,
+    refuse_sampling,
+)
 from tf_transformer.engines.numpy_search import length_penalty
 from tf_transformer.errors import UserError
 from tf_transformer.stored import layout
@@ -239,11 +245,7 @@ class CTranslate2Engine(Engine):
         ]
 
     def _check(self, decoding: DecodingConfig) -> None:
-        if decoding.samples:
-            raise UserError(
-                "The CTranslate2 engine cannot sample; leave top_k and top_p out, or use the model "
-                "directory."
-            )
+        refuse_sampling("A CTranslate2 export", decoding)
         if decoding.extra_length > self._most_extra_length and not self.config.longest_output:
             raise UserError(
                 f"This CTranslate2 export holds positions for an extra_length of at most "

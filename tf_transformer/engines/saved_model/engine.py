@@ -11,7 +11,7 @@ from tf_transformer import runtime
 from tf_transformer.backend import text_ops  # noqa: F401  Registers the tokeniser's ops.
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.decoding.beam_search import NEVER
-from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis
+from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis, refuse_sampling
 from tf_transformer.engines.saved_model import allowed_ops
 from tf_transformer.errors import UserError
 from tf_transformer.stored import layout
@@ -75,10 +75,7 @@ class SavedModelEngine(Engine):
         ]
 
     def _check(self, decoding: DecodingConfig) -> None:
-        if decoding.samples:
-            raise UserError(
-                "A SavedModel cannot sample; leave top_k and top_p out, or use the model directory."
-            )
+        refuse_sampling("A SavedModel", decoding)
         for name in SEARCH_OPTIONS:
             if (wanted := getattr(decoding, name)) != (fixed := getattr(self.decoding, name)):
                 raise UserError(

@@ -16,7 +16,13 @@ import numpy as np
 
 from tf_transformer.config import SEARCH_OPTIONS, DecodingConfig
 from tf_transformer.engines import numpy_search
-from tf_transformer.engines.engine import Engine, EngineConfig, Hypothesis, count_threads
+from tf_transformer.engines.engine import (
+    Engine,
+    EngineConfig,
+    Hypothesis,
+    count_threads,
+    refuse_sampling,
+)
 from tf_transformer.errors import UserError
 from tf_transformer.stored import layout
 from tf_transformer.text.shortlist import Shortlist
@@ -193,11 +199,7 @@ class TFLiteEngine(Engine):
         )
 
     def _check(self, decoding: DecodingConfig) -> None:
-        if decoding.samples:
-            raise UserError(
-                "A TFLite export cannot sample; leave top_k and top_p out, or use the model "
-                "directory."
-            )
+        refuse_sampling("A TFLite export", decoding)
         for name in ("beam_size", "extra_length", "no_repeat_ngram_size"):
             wanted, room = getattr(decoding, name), getattr(self.decoding, name)
             fits = wanted <= room or (room and name == "no_repeat_ngram_size")

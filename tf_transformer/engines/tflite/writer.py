@@ -1,7 +1,6 @@
 """Writing a TFLite file, in builtin ops only."""
 
 import contextlib
-import functools
 import io
 import tempfile
 from collections.abc import Callable, Iterable
@@ -65,6 +64,3 @@ def write(
     (directory / layout.TFLITE).write_bytes(file.to_bytes())
     layout.write_description(description, directory, "tflite")
     return editing.float_ops(file) if examples else None
-
-
-write_fixed_shapes = functools.partial(write, fixed_shapes=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tf_transformer import files
 from tf_transformer.engines.saved_model import text
-from tf_transformer.engines.tflite.writer import write_fixed_shapes
+from tf_transformer.engines.tflite import writer as tflite
 from tf_transformer.engines.web import page
 from tf_transformer.errors import UserError
 from tf_transformer.model import Transformer
@@ -29,7 +29,7 @@ def write(
             "--format=tflite --fixed_shapes with a client of your own."
         )
     libraries = _libraries()
-    write_fixed_shapes(model, description, directory, quantize)
+    tflite.write(model, description, directory, quantize, fixed_shapes=True)
     # What follows has no checksums, because users make the page their own.
     shutil.copytree(libraries, directory / "vendor")
     for path in page.FILES:
