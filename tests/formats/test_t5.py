@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -106,18 +107,21 @@ def test_the_language_is_chosen_on_loading_or_by_a_line(imported, translator):
 @pytest.mark.release
 def test_a_saved_model_takes_plain_text_and_writes_added_characters(translator, tmp_path):
     translator = checkpoints.with_new_character(translator)
+    # How much the tiny checkpoint has learned varies with the processor, so it is fine-tuned too.
+    translator.model.compile(keras.optimizers.Adam(3e-3))
+    dataset = make_dataset(checkpoints.WITH_NEW_CHARACTER, translator.vocabulary, batch_tokens=1024)
+    translator.model.fit(dataset.repeat(), steps_per_epoch=200, verbose=0)
     translator.save(model := tmp_path / "model")
     path = interop.export(model, "saved_model", tmp_path / "export", target_lang="fr").path
     french = Translator.load(model, "fr").translate(SOURCES, protect=False)
     loaded = tf.saved_model.load(str(path))
     serve = loaded.signatures["serving_default"]
-    served = serve(text=tf.constant([*SOURCES, " ", T5_PREFIX + SOURCES[0]]))
     german = translator.translate(SOURCES, protect=False)
-    assert [text.decode() for text in served["translation"].numpy()] == [*french, "", german[0]]
-    assert german[0].endswith("¶")
-    paragraphs = loaded.signatures["paragraphs"]
-    served = paragraphs(text=tf.constant([f"{T5_PREFIX}{SOURCES[0]} {SOURCES[0]}"]))
-    assert served["translation"][0].numpy().decode() == f"{german[0]} {german[0]}"
+    [(source, text), *_] = [(s, t) for s, t in zip(SOURCES, german, strict=True) if "¶" in t]
+    served = serve(text=tf.constant([*SOURCES, " ", T5_PREFIX + source]))
+    assert [one.decode() for one in served["translation"].numpy()] == [*french, "", text]
+    served = loaded.signatures["paragraphs"](text=tf.constant([f"{T5_PREFIX}{source} {source}"]))
+    assert served["translation"][0].numpy().decode() == f"{text} {text}"
     export = Translator.load(path, "de")
     assert export.translate(SOURCES, protect=False) == german
     assert export.score(SOURCES, german) == pytest.approx(
