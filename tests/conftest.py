@@ -21,6 +21,9 @@ LONGEST = [
 # Traced graphs are millions of objects, which Python's collector would walk again and again.
 gc.set_threshold(200_000, 20, 100)
 
+# The tests' programs are tiny, so optimising their machine code takes longer than it saves.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
 # A shell ignores SIGINT in its background jobs, and the tests of Ctrl-C send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -78,11 +78,8 @@ def server(tmp_path, monkeypatch):
     server.directory.mkdir()
     monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(download, "_PAUSE", 0)
-    # A test run in the background inherits a SIGINT that is ignored.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server
-    signal.signal(signal.SIGINT, handler)
     server.closing.set()
     server.shutdown()
     server.server_close()
