@@ -1,5 +1,6 @@
-"""`make bench-gpu`, at a size that a CPU can run."""
+"""`make bench-gpu` and `make bench-accelerators`, at a size that a CPU can run."""
 
+import gzip
 import sys
 
 import pytest
@@ -22,3 +23,12 @@ def test_every_check_passes_and_every_contestant_has_a_row():
     for size in (1, 64):
         for name in ("ours, compiled", "ours, not compiled", "CTranslate2", "transformers"):
             assert results[f"Translating {size} at once, on the CPU: {name}"].endswith(" tokens/s")
+
+
+@pytest.mark.release
+def test_the_step_and_the_search_are_exported_as_programs(tmp_path):
+    script = ROOT / "benchmarks" / "accelerators" / "export.py"
+    shape = ["--num_encoder_layers=1", "--num_decoder_layers=1", "--rows=2", "--width=8"]
+    run([sys.executable, script, tmp_path, "--flagfile=demo.flags", *shape])
+    for name in ("whole", "gradients", "update", "search-1", "search-64"):
+        assert b"stablehlo." in gzip.decompress((tmp_path / f"{name}.mlir.gz").read_bytes())

@@ -79,10 +79,11 @@ def export_parts(plan: Plan, strategy: tf.distribute.Strategy, data: Any, direct
 
 def export_search(model: Any, directory: Path) -> None:
     """The programs that `translate` compiles for one sentence and for a batch."""
-    searcher = Searcher(model, DecodingConfig(), "on")
+    searcher = Searcher(model, decoding := DecodingConfig(), "on")
+    n_best, seed = tf.constant(1), tf.constant(0)
     for sentences in bundle.SEARCHED_SENTENCES:
         source_ids = tf.ones(searcher.padded_shape(sentences, 32), tf.int32)
-        text = stablehlo(searcher.programs, source_ids, tf.constant(1), tf.constant(0))
+        text = stablehlo(searcher.programs, source_ids, n_best, seed, decoding.beam_size)
         bundle.write_program(directory, f"search-{sentences}", text)
 
 
