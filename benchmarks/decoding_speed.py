@@ -253,7 +253,7 @@ def main() -> None:
         "--base_data", action="append", help="for t5-small's shortlist; by default Multi30k"
     )
     parser.add_argument("--newstest", help="SOURCE,TARGET of newstest2014, for the base shape")
-    parser.add_argument("--sentences", type=int, default=96, help="how many of those to take")
+    parser.add_argument("--sentences", type=int, default=64, help="how many of those to take")
     parser.add_argument("--tatoeba", type=Path, help="a directory with train.tsv and test.tsv")
     parser.add_argument("--model", type=Path, default=ROOT / "saved_models/tatoeba-en-de")
     parser.add_argument("--keep", type=Path, help="a directory in which to keep and reuse exports")
