@@ -116,12 +116,13 @@ def test_a_saved_model_takes_plain_text_and_writes_added_characters(translator, 
     french = Translator.load(model, "fr").translate(SOURCES, protect=False)
     loaded = tf.saved_model.load(str(path))
     serve = loaded.signatures["serving_default"]
+    served = serve(text=tf.constant([*SOURCES, " ", T5_PREFIX + SOURCES[0]]))
     german = translator.translate(SOURCES, protect=False)
-    [(source, text), *_] = [(s, t) for s, t in zip(SOURCES, german, strict=True) if "¶" in t]
-    served = serve(text=tf.constant([*SOURCES, " ", T5_PREFIX + source]))
-    assert [one.decode() for one in served["translation"].numpy()] == [*french, "", text]
-    served = loaded.signatures["paragraphs"](text=tf.constant([f"{T5_PREFIX}{source} {source}"]))
-    assert served["translation"][0].numpy().decode() == f"{text} {text}"
+    assert [text.decode() for text in served["translation"].numpy()] == [*french, "", german[0]]
+    assert german[0].endswith("¶")
+    paragraphs = loaded.signatures["paragraphs"]
+    served = paragraphs(text=tf.constant([f"{T5_PREFIX}{SOURCES[0]} {SOURCES[0]}"]))
+    assert served["translation"][0].numpy().decode() == f"{german[0]} {german[0]}"
     export = Translator.load(path, "de")
     assert export.translate(SOURCES, protect=False) == german
     assert export.score(SOURCES, german) == pytest.approx(
